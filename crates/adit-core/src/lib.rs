@@ -1,0 +1,1 @@
+//! What all of adit's crates share.
