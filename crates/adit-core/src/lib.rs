@@ -1,1 +1,17 @@
-//! What all of adit's crates share.
+//! What all of adit's crates share: [`Error`] with its hints, secrets and the [`Masker`] that hides
+//! them, durations, text as people save it, and the [`Reporter`] that says what is being waited for.
+//!
+//! This crate knows nothing of AWS, Terraform or the terminal. It is internal to adit and offers no
+//! stable interface.
+
+pub mod duration;
+mod error;
+mod mask;
+mod report;
+pub mod secret;
+pub mod text;
+
+pub use error::{Error, ErrorKind, Result, chain};
+pub use mask::{MASK, Masker};
+pub use report::{Reporter, SharedReporter, Silent};
+pub use secrecy::{ExposeSecret, SecretString};
