@@ -1,0 +1,193 @@
+//! Everything that adit's AWS calls have in common: credentials, region, endpoints, the path through
+//! proxies and TLS, and AWS's errors turned into causes.
+//!
+//! Start at [`Options`] and [`Aws`]. This crate knows nothing of any one feature, and holds no
+//! client but STS's. It is internal to adit and offers no stable interface.
+
+mod credentials;
+mod explain;
+mod http_client;
+mod network;
+mod options;
+mod profiles;
+mod roles;
+pub mod roots;
+mod signing;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use adit_core::{Error, ErrorKind, Result};
+use aws_config::identity::IdentityCache;
+use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{AppName, BehaviorVersion, Region};
+use aws_credential_types::provider::SharedCredentialsProvider;
+pub use aws_types::SdkConfig;
+
+use crate::credentials::CachedCredentials;
+pub use crate::explain::{explain, is_expired, is_throttling, never_sent};
+use crate::http_client::Reuse;
+pub use crate::network::{Network, Stream};
+pub use crate::options::{AssumeRole, Keys, MfaPrompt, Options, Service, WebIdentity};
+use crate::profiles::Profiles;
+
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
+const CALL_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// A region and working credentials. Clones share them.
+#[derive(Clone, Debug)]
+pub struct Aws {
+    endpoints: Endpoints,
+    credentials: CachedCredentials,
+    network: Network,
+    region: Region,
+}
+
+impl Aws {
+    /// Finds the region and the credentials, so that a lack of either is reported before any work.
+    pub async fn load(options: Options) -> Result<Self> {
+        options.validate()?;
+        let profiles = Profiles::load(&options).await?;
+        let network = Network::from_env(profiles.ca_bundle());
+
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .no_credentials()
+            .identity_cache(IdentityCache::no_cache())
+            .http_client(http_client::new(&network, Reuse::Connections))
+            .profile_files(profiles.files())
+            .profile_name(profiles.selected())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .timeout_config(
+                TimeoutConfig::builder()
+                    .operation_attempt_timeout(ATTEMPT_TIMEOUT)
+                    .operation_timeout(CALL_TIMEOUT)
+                    .build(),
+            );
+        if let Ok(name) = AppName::new(concat!("adit-", env!("CARGO_PKG_VERSION"))) {
+            loader = loader.app_name(name);
+        }
+        if let Some(region) = &options.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        let base = Box::pin(loader.load()).await;
+        let region = base.region().filter(|region| !region.as_ref().is_empty());
+        let region = region.cloned().ok_or_else(|| {
+            Error::new(ErrorKind::Credentials, "no AWS region is set").hint(
+                "Set AWS_REGION, give --region (or `region` in the provider block), or add a \
+                 region to the profile.",
+            )
+        })?;
+
+        let endpoints = Endpoints {
+            base,
+            overrides: Arc::new(options.endpoints.clone()),
+        };
+        let allowed_accounts = options.allowed_account_ids.clone();
+        let aws = Self {
+            credentials: CachedCredentials::new(options, endpoints.config(Service::Sts)),
+            endpoints,
+            network,
+            region,
+        };
+        aws.credentials.current().await?;
+        aws.check_account(&allowed_accounts).await?;
+        Ok(aws)
+    }
+
+    pub fn region(&self) -> &str {
+        self.region.as_ref()
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// For a client whose calls are safe to repeat.
+    pub fn config(&self, service: Service) -> SdkConfig {
+        self.endpoints
+            .config(service)
+            .into_builder()
+            .credentials_provider(SharedCredentialsProvider::new(self.credentials.clone()))
+            .build()
+    }
+
+    /// For a client whose calls must not be repeated: no retries, and no time limit but the one on
+    /// connecting, so the caller must set its own. Each call has a fresh connection, since a pooled
+    /// one that the peer has just closed would turn a call that never arrived into an unknown one.
+    pub fn config_without_retries(&self, service: Service) -> SdkConfig {
+        self.config(service)
+            .into_builder()
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::disabled())
+            .http_client(http_client::new(&self.network, Reuse::Nothing))
+            .build()
+    }
+
+    /// The endpoint that [`Options::endpoints`] gives for a service.
+    pub fn endpoint_override(&self, service: Service) -> Option<&str> {
+        self.endpoints.overrides.get(&service).map(String::as_str)
+    }
+
+    /// Makes the next call look for credentials again, after AWS has called these expired. Keys in
+    /// a file carry no expiry date, and another tool may have replaced them.
+    pub async fn forget_credentials(&self) {
+        self.credentials.forget().await;
+    }
+
+    /// Who AWS takes the caller for.
+    pub async fn identity(&self) -> Result<Identity> {
+        let reply = aws_sdk_sts::Client::new(&self.config(Service::Sts))
+            .get_caller_identity()
+            .send()
+            .await
+            .map_err(|error| explain("sts:GetCallerIdentity", &error))?;
+        Ok(Identity {
+            account: reply.account.unwrap_or_default(),
+            arn: reply.arn.unwrap_or_default(),
+        })
+    }
+
+    async fn check_account(&self, allowed: &[String]) -> Result<()> {
+        if allowed.is_empty() {
+            return Ok(());
+        }
+        let Identity { account, arn } = self.identity().await?;
+        if allowed.contains(&account) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Credentials,
+            format!("AWS account {account} is not in allowed_account_ids"),
+        )
+        .detail(format!("The credentials belong to {arn}."))
+        .hint(format!("Use credentials for {}.", allowed.join(" or "))))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub account: String,
+    pub arn: String,
+}
+
+#[derive(Clone, Debug)]
+struct Endpoints {
+    base: SdkConfig,
+    overrides: Arc<BTreeMap<Service, String>>,
+}
+
+impl Endpoints {
+    fn config(&self, service: Service) -> SdkConfig {
+        let Some(url) = self.overrides.get(&service) else {
+            return self.base.clone();
+        };
+        let mut builder = self.base.to_builder().endpoint_url(url);
+        // The SDK lets the environment win unless the endpoint is marked as the program's own, and
+        // refuses a named endpoint together with these two switches.
+        builder.insert_origin("endpoint_url", aws_types::origin::Origin::shared_config());
+        builder.use_fips(false).use_dual_stack(false).build()
+    }
+}

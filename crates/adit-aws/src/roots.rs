@@ -1,0 +1,48 @@
+//! The certificate authorities that servers are checked against.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use adit_core::{Error, Result, text};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
+
+/// Trusts the PEM file if there is one, else the system's roots, else the built-in ones: a minimal
+/// container often has none.
+pub fn client_config(bundle: Option<&Path>) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    if let Some(path) = bundle {
+        roots.add_parsable_certificates(read_bundle(path)?);
+        if roots.is_empty() {
+            let summary = format!("the CA bundle {} holds no certificate", path.display());
+            return Err(Error::usage(summary)
+                .hint("It must be a PEM file, with -----BEGIN CERTIFICATE----- lines."));
+        }
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            roots.add_parsable_certificates(
+                webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned(),
+            );
+        }
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Error::caused("cannot set up TLS", &error))?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+fn read_bundle(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let what = format!("the CA bundle {}", path.display());
+    let bytes = fs_err::read(path)
+        .map_err(|error| Error::usage(format!("cannot read the CA bundle: {error}")))?;
+    // Comments between certificates may be in any encoding.
+    let decoded = text::decode(&bytes, &what);
+    let pem = decoded.as_ref().map_or(&bytes[..], |text| text.as_bytes());
+    CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<_, _>>()
+        .map_err(|error| Error::usage(format!("{what} is damaged: {error}")))
+}

@@ -1,0 +1,34 @@
+//! Signing a request that the SDK does not send itself.
+
+use std::time::SystemTime;
+
+use adit_core::{Error, Result};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+
+use crate::{Aws, Service};
+
+impl Aws {
+    /// Adds SigV4 headers to a GET without a body. Of its own headers only `host` is signed.
+    pub async fn sign(&self, service: Service, request: &mut http::Request<()>) -> Result<()> {
+        let failed = |error: &dyn std::error::Error| Error::caused("cannot sign a request", error);
+        let identity = self.credentials.current().await?.into();
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(self.region())
+            .name(service.name())
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| failed(&error))?
+            .into();
+        let host = request.headers().get(http::header::HOST);
+        let host = host.and_then(|host| Some(("host", host.to_str().ok()?)));
+        let url = request.uri().to_string();
+        let signed = SignableRequest::new("GET", url, host.into_iter(), SignableBody::empty())
+            .and_then(|signable| sign(signable, &parameters))
+            .map_err(|error| failed(&error))?;
+        signed.into_parts().0.apply_to_request_http1x(request);
+        Ok(())
+    }
+}
