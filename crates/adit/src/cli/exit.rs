@@ -1,0 +1,64 @@
+//! Exit codes.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use adit_core::{Error, ErrorKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success,
+    /// A failure or a finding that has been reported already.
+    Failure,
+    /// A child's own code, or one of [`Codes`].
+    Code(u8),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Success => Self::SUCCESS,
+            Exit::Failure => Self::FAILURE,
+            Exit::Code(code) => code.into(),
+        }
+    }
+}
+
+/// Which codes stand for adit's own failures.
+#[derive(Clone, Copy)]
+pub enum Codes {
+    /// 1 failure, 2 usage, 3 outcome unknown.
+    Own,
+    /// The small codes belong to the user's command, so adit keeps to 124 and 255, as ssh does.
+    PassedThrough,
+}
+
+impl Codes {
+    /// Read from the raw arguments, because a usage error needs a code too.
+    pub fn of(arguments: &[OsString]) -> Self {
+        let has_command = || arguments.iter().any(|argument| argument == "--");
+        match arguments.get(1).and_then(|name| name.to_str()) {
+            Some("exec" | "shell" | "proxy") => Self::PassedThrough,
+            Some("tunnel") if has_command() => Self::PassedThrough,
+            _ => Self::Own,
+        }
+    }
+
+    pub fn usage(self) -> Exit {
+        self.of_kind(ErrorKind::Usage)
+    }
+
+    pub fn failure(self, error: &Error) -> Exit {
+        self.of_kind(error.kind())
+    }
+
+    fn of_kind(self, kind: ErrorKind) -> Exit {
+        match (self, kind) {
+            (Self::PassedThrough, ErrorKind::TimedOut) => Exit::Code(124),
+            (Self::PassedThrough, _) => Exit::Code(255),
+            (Self::Own, ErrorKind::Usage) => Exit::Code(2),
+            (Self::Own, ErrorKind::OutcomeUnknown) => Exit::Code(3),
+            (Self::Own, _) => Exit::Failure,
+        }
+    }
+}

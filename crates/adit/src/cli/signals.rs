@@ -1,0 +1,48 @@
+//! The signals that ask a command to stop.
+
+use adit_core::{Error, Result};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::exit::Exit;
+
+/// From its creation on, these signals no longer end the process by themselves.
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+    hangup: Signal,
+}
+
+impl StopSignals {
+    pub fn listen() -> Result<Self> {
+        let listen =
+            |kind| signal(kind).map_err(|error| Error::caused("cannot handle signals", &error));
+        Ok(Self {
+            interrupt: listen(SignalKind::interrupt())?,
+            terminate: listen(SignalKind::terminate())?,
+            hangup: listen(SignalKind::hangup())?,
+        })
+    }
+
+    pub async fn next(&mut self) -> Stop {
+        tokio::select! {
+            _ = self.interrupt.recv() => Stop::Interrupt,
+            _ = self.terminate.recv() => Stop::Terminate,
+            _ = self.hangup.recv() => Stop::Hangup,
+        }
+    }
+}
+
+/// Numbered as POSIX numbers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Hangup = 1,
+    Interrupt = 2,
+    Terminate = 15,
+}
+
+/// What a shell reports for a process that this signal ended.
+impl From<Stop> for Exit {
+    fn from(stop: Stop) -> Self {
+        Self::Code(128 + stop as u8)
+    }
+}
