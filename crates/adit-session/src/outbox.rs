@@ -1,0 +1,184 @@
+//! The client's messages: paced, kept until acknowledged, and resent.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+/// With [`SPACING`], the only envelope that is proven on AWS.
+pub const MAX_PAYLOAD: usize = 1024;
+const SPACING: Duration = Duration::from_micros(1030);
+/// Timers fire late, so this much lost time may be made up for.
+const CATCH_UP: Duration = Duration::from_millis(10);
+/// The agent acknowledges after writing to the destination, so this is also flow control.
+const WINDOW: usize = 512;
+const FIRST_TIMEOUT: Duration = Duration::from_millis(200);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    next: i64,
+    unacknowledged: BTreeMap<i64, Sent>,
+    round_trip: Option<RoundTrip>,
+    /// When the most recently sent of the acknowledged messages left.
+    newest_arrival: Option<Instant>,
+    next_slot: Option<Instant>,
+    waiting_since: Option<Instant>,
+    /// The first message after the handshake, which is often dropped because the port or terminal
+    /// is not ready yet.
+    first_data: Option<i64>,
+}
+
+#[derive(Debug)]
+struct Sent {
+    frame: Bytes,
+    /// `None` after the socket that carried it was lost.
+    at: Option<Instant>,
+    resends: u32,
+}
+
+impl Outbox {
+    pub fn mark_first_data(&mut self) {
+        self.first_data = Some(self.next);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unacknowledged.is_empty()
+    }
+
+    /// Since when an acknowledgement has been due without any arriving.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.waiting_since
+    }
+
+    pub fn restart_wait(&mut self, now: Instant) {
+        self.waiting_since = (!self.is_empty()).then_some(now);
+    }
+
+    pub fn handle_acknowledgement(&mut self, sequence: i64, now: Instant) {
+        let Some(sent) = self.unacknowledged.remove(&sequence) else {
+            return;
+        };
+        self.restart_wait(now);
+        // Nothing tells which copy of a resent message is meant.
+        if let (Some(at), 0) = (sent.at, sent.resends) {
+            self.newest_arrival = self.newest_arrival.max(Some(at));
+            self.round_trip = Some(RoundTrip::updated(self.round_trip, now - at));
+        }
+    }
+
+    pub fn handle_reconnect(&mut self, now: Instant) {
+        for sent in self.unacknowledged.values_mut() {
+            (sent.at, sent.resends) = (None, 0);
+        }
+        self.restart_wait(now);
+    }
+
+    pub fn poll_resend(&mut self, now: Instant) -> Option<Bytes> {
+        if !self.has_slot(now) {
+            return None;
+        }
+        let (sequence, _) = self.resend_times(now).find(|(_, due)| *due <= now)?;
+        self.take_slot(now);
+        let sent = self.unacknowledged.get_mut(&sequence)?;
+        sent.at = Some(now);
+        sent.resends += 1;
+        Some(sent.frame.clone())
+    }
+
+    /// The sequence number for a new message, if the pace and the window allow one now.
+    pub fn vacancy(&self, now: Instant) -> Option<i64> {
+        (self.has_slot(now) && self.has_window()).then_some(self.next)
+    }
+
+    pub fn record(&mut self, frame: Bytes, now: Instant) {
+        self.take_slot(now);
+        self.unacknowledged.insert(
+            self.next,
+            Sent {
+                frame,
+                at: Some(now),
+                resends: 0,
+            },
+        );
+        self.waiting_since.get_or_insert(now);
+        self.next += 1;
+    }
+
+    pub fn next_transmit(&self, has_new: bool, now: Instant) -> Option<Instant> {
+        let wanted = if has_new && self.has_window() {
+            now
+        } else {
+            self.resend_times(now).map(|(_, due)| due).min()?
+        };
+        Some(self.next_slot.map_or(wanted, |slot| slot.max(wanted)))
+    }
+
+    /// Silence alone resends only the oldest message, since a blocked destination looks the same.
+    fn resend_times(&self, now: Instant) -> impl Iterator<Item = (i64, Instant)> {
+        let timeout = self.round_trip.map_or(FIRST_TIMEOUT, RoundTrip::timeout);
+        let soon = self
+            .round_trip
+            .map_or(FIRST_TIMEOUT, RoundTrip::barely_late);
+        let messages = self.unacknowledged.iter().enumerate();
+        messages.filter_map(move |(place, (&sequence, sent))| {
+            let Some(at) = sent.at else {
+                return Some((sequence, now));
+            };
+            let wait = if self.newest_arrival > Some(at) || self.first_data == Some(sequence) {
+                soon
+            } else if place == 0 {
+                timeout
+            } else {
+                return None;
+            };
+            Some((
+                sequence,
+                at + (wait * (1 << sent.resends.min(10))).min(LONGEST_TIMEOUT),
+            ))
+        })
+    }
+
+    fn has_window(&self) -> bool {
+        self.unacknowledged.len() < WINDOW
+    }
+
+    fn has_slot(&self, now: Instant) -> bool {
+        self.next_slot.is_none_or(|slot| slot <= now)
+    }
+
+    fn take_slot(&mut self, now: Instant) {
+        let earliest = now.checked_sub(CATCH_UP).unwrap_or(now);
+        self.next_slot = Some(self.next_slot.map_or(earliest, |slot| slot.max(earliest)) + SPACING);
+    }
+}
+
+/// Smoothed as in RFC 6298.
+#[derive(Clone, Copy, Debug)]
+struct RoundTrip {
+    mean: Duration,
+    variation: Duration,
+}
+
+impl RoundTrip {
+    fn updated(before: Option<Self>, sample: Duration) -> Self {
+        match before {
+            None => Self {
+                mean: sample,
+                variation: sample / 2,
+            },
+            Some(Self { mean, variation }) => Self {
+                mean: (mean * 7 + sample) / 8,
+                variation: (variation * 3 + mean.abs_diff(sample)) / 4,
+            },
+        }
+    }
+
+    fn timeout(self) -> Duration {
+        self.mean + (self.variation * 4).max(Duration::from_millis(20))
+    }
+
+    fn barely_late(self) -> Duration {
+        self.mean + self.mean / 8 + Duration::from_millis(3)
+    }
+}
