@@ -32,8 +32,8 @@ struct Source {
 }
 
 impl CachedCredentials {
-    pub(crate) fn new(options: Options, sts: SdkConfig) -> Self {
-        let cached = Mutex::new(None);
+    pub(crate) fn new(options: Options, sts: SdkConfig, known: Option<Credentials>) -> Self {
+        let cached = Mutex::new(known);
         Self(Arc::new(Source {
             options,
             sts,
@@ -57,6 +57,10 @@ impl CachedCredentials {
                 .filter(|held| last(held, Duration::ZERO))
                 .ok_or(error),
         }
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
     }
 
     pub(crate) async fn forget(&self) {

@@ -6,6 +6,7 @@
 
 mod credentials;
 mod explain;
+mod handover;
 mod http_client;
 mod network;
 mod options;
@@ -24,11 +25,13 @@ use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{AppName, BehaviorVersion, Region};
+use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 pub use aws_types::SdkConfig;
 
 use crate::credentials::CachedCredentials;
 pub use crate::explain::{explain, is_expired, is_throttling, never_sent};
+pub use crate::handover::Handover;
 use crate::http_client::Reuse;
 pub use crate::network::{Network, Stream};
 pub use crate::options::{AssumeRole, Keys, MfaPrompt, Options, Service, WebIdentity};
@@ -49,6 +52,17 @@ pub struct Aws {
 impl Aws {
     /// Finds the region and the credentials, so that a lack of either is reported before any work.
     pub async fn load(options: Options) -> Result<Self> {
+        Box::pin(Self::load_with(options, None)).await
+    }
+
+    async fn load_with(mut options: Options, known: Option<Credentials>) -> Result<Self> {
+        // The SDK has no client for this service, and so does not read its variable.
+        if let Some(url) = std::env::var("AWS_ENDPOINT_URL_SSMMESSAGES")
+            .ok()
+            .filter(|url| !url.is_empty())
+        {
+            options.endpoints.entry(Service::SsmMessages).or_insert(url);
+        }
         options.validate()?;
         let profiles = Profiles::load(&options).await?;
         let network = Network::from_env(profiles.ca_bundle());
@@ -87,7 +101,7 @@ impl Aws {
         };
         let allowed_accounts = options.allowed_account_ids.clone();
         let aws = Self {
-            credentials: CachedCredentials::new(options, endpoints.config(Service::Sts)),
+            credentials: CachedCredentials::new(options, endpoints.config(Service::Sts), known),
             endpoints,
             network,
             region,

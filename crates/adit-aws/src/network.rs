@@ -107,7 +107,11 @@ impl Network {
     }
 
     fn tls(&self) -> Result<Arc<rustls::ClientConfig>> {
-        let load = || roots::client_config(self.0.ca_bundle.as_deref()).map(Arc::new);
+        let load = || {
+            roots::certificates(self.0.ca_bundle.as_deref())
+                .and_then(roots::client_config)
+                .map(Arc::new)
+        };
         self.0.tls.get_or_init(load).clone()
     }
 }

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result, SecretString};
+use serde::{Deserialize, Serialize};
+
+use crate::handover::exposed;
 
 /// Whatever is left out comes from the standard AWS chain.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     pub region: Option<String>,
     /// A profile named here wins over keys in the environment, as it does for the aws CLI.
@@ -22,6 +25,7 @@ pub struct Options {
     /// Assumed in order, each with the credentials of the one before.
     pub assume_roles: Vec<AssumeRole>,
     pub endpoints: BTreeMap<Service, String>,
+    #[serde(skip)]
     pub mfa_prompt: Option<MfaPrompt>,
 }
 
@@ -58,14 +62,16 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Keys {
     pub access_key: String,
+    #[serde(with = "exposed")]
     pub secret_key: SecretString,
+    #[serde(with = "exposed::optional")]
     pub token: Option<SecretString>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AssumeRole {
     pub role_arn: String,
     pub session_name: Option<String>,
@@ -81,13 +87,14 @@ pub struct AssumeRole {
 
 /// The role, the session name and the token file fall back on `AWS_ROLE_ARN`,
 /// `AWS_ROLE_SESSION_NAME` and `AWS_WEB_IDENTITY_TOKEN_FILE`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WebIdentity {
     pub role_arn: Option<String>,
     pub session_name: Option<String>,
     pub duration: Option<Duration>,
     pub policy: Option<String>,
     pub policy_arns: Vec<String>,
+    #[serde(with = "exposed::optional")]
     pub token: Option<SecretString>,
     pub token_file: Option<PathBuf>,
 }
@@ -105,7 +112,7 @@ impl fmt::Debug for MfaPrompt {
 }
 
 /// The services that adit calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Service {
     ElastiCache,
     Kms,

@@ -10,23 +10,29 @@ use rustls_pki_types::pem::PemObject;
 
 /// Trusts the PEM file if there is one, else the system's roots, else the built-in ones: a minimal
 /// container often has none.
-pub fn client_config(bundle: Option<&Path>) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    if let Some(path) = bundle {
-        roots.add_parsable_certificates(read_bundle(path)?);
-        if roots.is_empty() {
-            let summary = format!("the CA bundle {} holds no certificate", path.display());
-            return Err(Error::usage(summary)
-                .hint("It must be a PEM file, with -----BEGIN CERTIFICATE----- lines."));
+pub fn certificates(bundle: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
+    let mut found = bundle.map_or_else(
+        || Ok(rustls_native_certs::load_native_certs().certs),
+        read_bundle,
+    )?;
+    found.retain(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok());
+    match bundle {
+        _ if !found.is_empty() => Ok(found),
+        None => {
+            tracing::debug!("the system has no CA certificates, so the built-in ones are used");
+            Ok(webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec())
         }
-    } else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        if roots.is_empty() {
-            roots.add_parsable_certificates(
-                webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned(),
-            );
-        }
+        Some(path) => Err(Error::usage(format!(
+            "the CA bundle {} holds no certificate",
+            path.display()
+        ))
+        .hint("It must be a PEM file, with -----BEGIN CERTIFICATE----- lines.")),
     }
+}
+
+pub fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted);
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure as a user reads it: what failed, why, and what to do next.
 ///
 /// The command line prints the parts in that order, and the provider turns them into a diagnostic.
 /// It is plain text and cheap to clone, since one lost session fails everything that was using it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     summary: String,
@@ -75,6 +77,15 @@ impl Error {
         self
     }
 
+    /// All of it, for the places where a protocol has room for one line.
+    pub fn one_line(&self) -> String {
+        let rest = self.details.iter().chain(&self.hints).cloned();
+        let parts: Vec<String> = std::iter::once(format!("{}.", self.summary))
+            .chain(rest)
+            .collect();
+        parts.join(" ").replace('\n', " ")
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -108,7 +119,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// What a caller may decide on: the exit code, whether waiting helps, whether a plan can go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The arguments are wrong, whatever the state of the world.
     Usage,

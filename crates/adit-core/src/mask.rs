@@ -23,6 +23,18 @@ pub struct Masker {
 
 impl Masker {
     pub fn add(&mut self, secret: &str) {
+        self.add_all([secret]);
+    }
+
+    pub fn add_all(&mut self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
+        for secret in secrets {
+            self.add_forms(secret.as_ref());
+        }
+        self.forms.sort_unstable();
+        self.forms.dedup();
+    }
+
+    fn add_forms(&mut self, secret: &str) {
         let trimmed = secret.trim();
         if trimmed.is_empty() {
             return;
@@ -42,8 +54,6 @@ impl Masker {
             .filter(|part| part.len() >= SHORTEST_PART);
         self.forms
             .extend(whole.into_iter().chain(parts).map(String::into_bytes));
-        self.forms.sort_unstable();
-        self.forms.dedup();
     }
 
     pub fn is_empty(&self) -> bool {
