@@ -1,0 +1,268 @@
+//! A pretend instance: this computer, with a throwaway home and a bare environment.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io::{self, Write as _};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Once};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::cloud::Locked;
+
+/// Holds the instance's folder. It also marks the processes that a reboot may end.
+const MARK: &str = "ADIT_SANDBOX_INSTANCE";
+/// A real instance still answers for a moment after `reboot`, under its old boot id.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
+const SHORTEST_REBOOT: Duration = Duration::from_secs(2);
+
+pub struct Instance {
+    pub id: String,
+    pub name: String,
+    pub address: String,
+    folder: PathBuf,
+    config: Config,
+    state: Mutex<State>,
+    registered_at: Instant,
+    listening: Once,
+}
+
+struct State {
+    power: Power,
+    connected_at: Instant,
+    is_windows: bool,
+    /// Cancelled when the instance goes down.
+    boot: CancellationToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    /// Running, with an agent that has stopped calling in.
+    ConnectionLost,
+    Stopped,
+    Terminated,
+}
+
+impl Instance {
+    pub(crate) fn new(number: usize, parent: &Path, config: &Config) -> Self {
+        let id = format!("i-{number:017}");
+        let registered_at = Instant::now() + config.boot;
+        Self {
+            folder: parent.join(&id),
+            id,
+            name: format!("web-{number}"),
+            address: format!("10.0.{}.{}", number / 200, number % 200 + 10),
+            config: config.clone(),
+            state: Mutex::new(State {
+                power: Power::Running,
+                connected_at: registered_at,
+                is_windows: false,
+                boot: CancellationToken::new(),
+            }),
+            registered_at,
+            listening: Once::new(),
+        }
+    }
+
+    /// The home of the session's user.
+    pub fn home(&self) -> PathBuf {
+        self.prepare().expect("the sandbox's folder is writable");
+        self.folder.join("home/ssm-user")
+    }
+
+    /// The sandbox's own `reboot`, `shutdown` and `sudo`.
+    pub fn bin(&self) -> PathBuf {
+        self.prepare().expect("the sandbox's folder is writable");
+        self.folder.join("bin")
+    }
+
+    pub fn boot_id(&self) -> String {
+        self.prepare()
+            .and_then(|()| fs::read_to_string(self.folder.join("boot_id")))
+            .unwrap_or_default()
+    }
+
+    /// Anything but [`Power::Running`] ends its sessions and processes.
+    pub fn set_power(&self, power: Power) {
+        self.state.locked().power = power;
+        if power != Power::Running {
+            self.go_down(Duration::ZERO);
+        }
+    }
+
+    pub fn reboot(&self) {
+        self.go_down(self.config.boot.max(SHORTEST_REBOOT));
+    }
+
+    /// From now on it reports Windows, and refuses shell commands as PowerShell would.
+    pub fn make_windows(&self) {
+        self.state.locked().is_windows = true;
+    }
+
+    pub(crate) fn is_windows(&self) -> bool {
+        self.state.locked().is_windows
+    }
+
+    /// `None` until its first boot is over.
+    pub(crate) fn registered_power(&self) -> Option<Power> {
+        (Instant::now() >= self.registered_at).then(|| self.state.locked().power)
+    }
+
+    /// While it is connected, a token that is cancelled when it no longer is.
+    pub(crate) fn connection(&self) -> Option<CancellationToken> {
+        let state = self.state.locked();
+        (state.power == Power::Running && Instant::now() >= state.connected_at)
+            .then(|| state.boot.clone())
+    }
+
+    pub(crate) fn tag(&self, key: &str) -> Option<&str> {
+        match key {
+            "Name" => Some(&self.name),
+            "Role" => Some("web"),
+            _ => None,
+        }
+    }
+
+    /// A process on this instance, in a session of its own whose terminal is its stdin, if that is one.
+    pub(crate) fn command(self: &Arc<Self>, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
+        self.prepare()?;
+        self.listening
+            .call_once(|| drop(tokio::spawn(Arc::clone(self).listen_for_reboot())));
+        let launcher = self.config.launcher.iter().map(OsString::as_os_str);
+        let mut words = launcher.chain(words.iter().map(AsRef::as_ref));
+        let mut command = Command::new(words.next().ok_or(io::ErrorKind::InvalidInput)?);
+        let mut path = self.bin().into_os_string();
+        path.extend([OsStr::new(":"), &self.config.path]);
+        command
+            .args(words)
+            .current_dir(&self.folder)
+            .kill_on_drop(true)
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", self.home())
+            .env("ADIT_BOOT_ID_FILE", self.folder.join("boot_id"))
+            .env(MARK, &self.folder)
+            .envs([("TERM", "xterm-256color"), ("LANG", "C.UTF-8")])
+            .envs([
+                ("AWS_EC2_METADATA_DISABLED", "true"),
+                ("CHECKPOINT_DISABLE", "1"),
+            ])
+            .env("AWS_SSM_INSTANCE_ID", &self.id);
+        #[expect(unsafe_code, reason = "std has no safe way to start a session")]
+        // SAFETY: the closure makes only system calls, and allocates nothing.
+        unsafe {
+            command.pre_exec(|| {
+                rustix::process::setsid()?;
+                let _ = rustix::process::ioctl_tiocsctty(rustix::stdio::stdin());
+                // A second guard for a sandbox that root runs. Other users have no such right to lose.
+                #[cfg(target_os = "linux")]
+                let _ = rustix::thread::remove_capability_from_bounding_set(
+                    rustix::thread::CapabilitySet::SYS_BOOT,
+                );
+                Ok(())
+            });
+        }
+        Ok(command)
+    }
+
+    /// Done on first use, since most of a large fleet is never used.
+    fn prepare(&self) -> io::Result<()> {
+        let _one_at_a_time = self.state.locked();
+        if self.folder.exists() {
+            return Ok(());
+        }
+        fs::create_dir_all(self.folder.join("home/ssm-user"))?;
+        fs::create_dir(self.folder.join("bin"))?;
+        let (power, sudo) = (
+            include_str!("instance/power.sh"),
+            include_str!("instance/sudo.sh"),
+        );
+        for (name, text) in [
+            ("reboot", power),
+            ("shutdown", power),
+            ("halt", power),
+            ("poweroff", power),
+            ("sudo", sudo),
+        ] {
+            let path = self.folder.join("bin").join(name);
+            fs::File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o755)
+                .open(path)?
+                .write_all(text.as_bytes())?;
+        }
+        mkfifoat(CWD, self.folder.join("power"), Mode::RUSR | Mode::WUSR)?;
+        self.new_boot_id()
+    }
+
+    fn new_boot_id(&self) -> io::Result<()> {
+        fs::write(
+            self.folder.join("boot_id"),
+            format!("{}\n", uuid::Uuid::new_v4()),
+        )
+    }
+
+    async fn listen_for_reboot(self: Arc<Self>) -> io::Result<()> {
+        // Held open for writing too, so that a writer's close is not the end.
+        let pipe = fs::File::options()
+            .read(true)
+            .write(true)
+            .open(self.folder.join("power"))?;
+        let mut lines = BufReader::new(tokio::net::unix::pipe::Receiver::from_file(pipe)?).lines();
+        while let Some(line) = lines.next_line().await? {
+            tokio::time::sleep(SHUTDOWN_TIME).await;
+            match line.as_str() {
+                "reboot" => self.reboot(),
+                _ => self.set_power(Power::Stopped),
+            }
+        }
+        Ok(())
+    }
+
+    fn go_down(&self, downtime: Duration) {
+        let mut state = self.state.locked();
+        state.connected_at = Instant::now() + downtime;
+        std::mem::take(&mut state.boot).cancel();
+        end_processes(&self.folder);
+        // An instance that was never used has no folder yet.
+        let _ = self.new_boot_id();
+    }
+}
+
+/// Kills what was started on the instances under `folder`, daemons included. Needs `/proc`.
+pub(crate) fn end_processes(folder: &Path) {
+    let mark = [MARK.as_bytes(), b"=", folder.as_os_str().as_bytes()].concat();
+    let marked = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let id = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let environment = fs::read(entry.path().join("environ")).ok()?;
+        environment
+            .split(|&byte| byte == 0)
+            .any(|entry| entry.starts_with(&mark))
+            .then_some(id)
+    };
+    // A process may fork between being listed and being killed.
+    for _ in 0..10 {
+        let found = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(marked);
+        if found
+            .filter(|id| kill_process(*id, Signal::KILL).is_ok())
+            .count()
+            == 0
+        {
+            return;
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A stand-in for AWS on loopback: Session Manager with its agent, and the APIs around it.
+//!
+//! Start at [`Config`] and [`Sandbox`]. A stand-in that is kinder than AWS proves nothing, so this
+//! one keeps the agent's harsh habits. It must never share code with adit's client, which would let
+//! one misreading pass on both sides, and adit never links it.
+
+mod api;
+mod cloud;
+mod config;
+mod fault;
+mod instance;
+mod server;
+mod services;
+mod session;
+mod signature;
+
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+
+pub use crate::api::Request;
+use crate::cloud::{Cloud, Locked};
+pub use crate::config::Config;
+pub use crate::fault::{Break, Fault};
+pub use crate::instance::{Instance, Power};
+pub use crate::services::databases::{Database, DatabaseKind};
+pub use crate::services::lambda::Function;
+pub use crate::services::sts::{MFA_CODE, SSO_TOKEN};
+
+pub const ACCOUNT: &str = "123456789012";
+pub const REGION: &str = "us-east-1";
+
+/// Runs on threads of its own. Dropping it ends the instances' processes and deletes their files.
+pub struct Sandbox {
+    cloud: Arc<Cloud>,
+    runtime: Option<Runtime>,
+}
+
+impl Sandbox {
+    pub fn start(config: Config) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let cloud = Arc::new(Cloud::new(config, listener.local_addr()?.port())?);
+        let _context = runtime.enter();
+        runtime.spawn(server::start(listener, Arc::clone(&cloud))?);
+        Ok(Self {
+            cloud,
+            runtime: Some(runtime),
+        })
+    }
+
+    /// What leads a program here, once every other `AWS_*` variable has been removed.
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let cloud = &self.cloud;
+        let file = |name| cloud.folder().join(name).display().to_string();
+        let mut variables = vec![
+            ("AWS_ENDPOINT_URL", self.endpoint()),
+            ("AWS_REGION", REGION.to_owned()),
+            ("AWS_DEFAULT_REGION", REGION.to_owned()),
+            ("AWS_ACCESS_KEY_ID", cloud.user_key.id.clone()),
+            ("AWS_SECRET_ACCESS_KEY", cloud.user_key.secret.clone()),
+            ("AWS_EC2_METADATA_DISABLED", "true".to_owned()),
+            // Neither exists: they keep the user's own profiles out of reach.
+            ("AWS_CONFIG_FILE", file("config")),
+            ("AWS_SHARED_CREDENTIALS_FILE", file("credentials")),
+        ];
+        variables.extend(
+            cloud
+                .config
+                .tls
+                .then(|| ("AWS_CA_BUNDLE", file(server::CA_FILE))),
+        );
+        variables
+    }
+
+    pub fn endpoint(&self) -> String {
+        self.cloud.url("http")
+    }
+
+    /// Counted from 1, as the ids are.
+    pub fn instance(&self, number: usize) -> &Instance {
+        &self.cloud.instances[number - 1]
+    }
+
+    /// Holds every instance's files.
+    pub fn folder(&self) -> PathBuf {
+        self.cloud.folder().to_owned()
+    }
+
+    /// Every API call and websocket upgrade so far, with [`Config::record`].
+    pub fn requests(&self) -> Vec<Request> {
+        self.cloud.requests.locked().clone()
+    }
+
+    /// How many of [`Self::requests`] were for this IAM action.
+    pub fn count(&self, action: &str) -> usize {
+        self.cloud
+            .requests
+            .locked()
+            .iter()
+            .filter(|request| request.action == action)
+            .count()
+    }
+
+    /// The sessions that neither side has ended. A closed socket ends none.
+    pub fn open_sessions(&self) -> usize {
+        self.cloud.sessions.locked().len()
+    }
+
+    /// What session logging would have kept of each terminal session, with [`Config::record`].
+    pub fn session_output(&self) -> Vec<Vec<u8>> {
+        self.cloud.transcripts.locked().values().cloned().collect()
+    }
+
+    /// Refuses an IAM action from now on.
+    pub fn deny(&self, action: &str) {
+        self.cloud.denied.locked().push(action.to_owned());
+    }
+
+    pub fn allow_all(&self) {
+        self.cloud.denied.locked().clear();
+    }
+
+    /// Lets `decide` pick a fault for each request from now on, in place of any earlier one.
+    pub fn intercept(&self, decide: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
+        *self.cloud.interceptor.locked() = Some(Box::new(decide));
+    }
+
+    /// The next `times` requests for this IAM action meet the fault.
+    pub fn fail(&self, action: &'static str, mut times: usize, fault: Fault) {
+        self.intercept(move |request| {
+            times = times.checked_sub(usize::from(request.action == action))?;
+            (request.action == action).then_some(fault)
+        });
+    }
+
+    /// Drops every websocket, with all that is in flight.
+    pub fn cut_sockets(&self) {
+        self.cloud
+            .sessions
+            .locked()
+            .values()
+            .for_each(|session| session.cut());
+    }
+
+    /// Leaves every websocket open and lets nothing more through it, as a lost NAT entry does.
+    pub fn silence_sockets(&self) {
+        self.cloud
+            .sessions
+            .locked()
+            .values()
+            .for_each(|session| session.silence());
+    }
+
+    /// As an administrator's TerminateSession would.
+    pub fn end_sessions(&self) {
+        self.cloud
+            .sessions
+            .locked()
+            .values()
+            .for_each(|session| session.end(""));
+    }
+
+    /// Moves AWS's clock on, by which leases and the age of secrets are judged.
+    pub fn skip_time(&self, time: Duration) {
+        *self.cloud.time_skipped.locked() += time;
+    }
+
+    /// Makes all temporary credentials that were issued so far expire.
+    pub fn expire_credentials(&self) {
+        self.cloud
+            .issued_keys
+            .locked()
+            .iter_mut()
+            .for_each(|key| key.expired = true);
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(Duration::from_secs(2));
+        }
+        self.cloud.clean_up();
+    }
+}

@@ -1,0 +1,66 @@
+//! The APIs, one module for each.
+
+pub(crate) mod databases;
+mod fleet;
+pub(crate) mod kms;
+pub(crate) mod lambda;
+mod parameters;
+mod run_command;
+mod secrets;
+mod sessions;
+pub(crate) mod sts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+
+use crate::Request;
+use crate::api::Refusal;
+use crate::cloud::{Cloud, RateLimit};
+
+/// How far reads lag behind writes.
+const STALE_FOR: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub(crate) struct Services {
+    pub kms: kms::Keys,
+    session_starts: RateLimit,
+    commands: run_command::Commands,
+    databases: databases::Databases,
+    functions: lambda::Functions,
+    parameters: parameters::Parameters,
+    secrets: secrets::Secrets,
+}
+
+pub(crate) async fn call(
+    cloud: &Arc<Cloud>,
+    request: &Request,
+) -> Result<Response<Bytes>, Refusal> {
+    let result = match request.split_action() {
+        ("ssm", "StartSession") => sessions::start(cloud, request),
+        ("ssm", "ResumeSession") => sessions::resume(cloud, request),
+        ("ssm", "TerminateSession") => sessions::terminate(cloud, request),
+        ("ssm", "GetConnectionStatus") => sessions::connection_status(cloud, request),
+        ("ssm", "DescribeInstanceInformation") => fleet::information(cloud, request),
+        ("ssm", "DescribeInstanceProperties") => fleet::properties(cloud, request),
+        ("ssm", "PutParameter" | "GetParameter" | "DeleteParameter") => {
+            cloud.services.parameters.call(request)
+        }
+        ("lambda", _) => {
+            return cloud
+                .services
+                .functions
+                .call(request, cloud.config.record)
+                .await;
+        }
+        ("secretsmanager", _) => cloud.services.secrets.call(request, cloud.now()),
+        ("rds" | "elasticache", _) => databases::call(cloud, request),
+        ("ssm", _) => run_command::call(cloud, request),
+        ("kms", "GenerateDataKey") => cloud.services.kms.generate(request),
+        ("sts" | "sso", _) => sts::call(cloud, request),
+        _ => Err(Refusal::unknown(request)),
+    };
+    Ok(request.reply(&result?))
+}

@@ -1,0 +1,162 @@
+//! One session: the service's relay here and in [`socket`], and the agent's worker in the rest.
+
+mod command;
+mod document;
+mod handshake;
+mod link;
+mod mux;
+mod port;
+pub(crate) mod socket;
+mod terminal;
+mod wire;
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::document::Document;
+use self::link::Link;
+use crate::Instance;
+use crate::cloud::{Cloud, Locked, random_hex};
+
+/// How many messages the service holds for a side that is not reading.
+const RELAY_BUFFER: usize = 2048;
+
+pub(crate) struct Session {
+    pub id: String,
+    target: String,
+    instance: Arc<Instance>,
+    cloud: Arc<Cloud>,
+    token: Mutex<Option<String>>,
+    client: Mutex<Option<Client>>,
+    to_agent: mpsc::Sender<(Instant, ToAgent)>,
+    last_data: Mutex<Instant>,
+    has_had_client: CancellationToken,
+    ended: CancellationToken,
+    reason: OnceLock<String>,
+}
+
+/// The socket that is attached now.
+#[derive(Clone)]
+struct Client {
+    outgoing: mpsc::Sender<(Instant, Bytes)>,
+    cut: CancellationToken,
+    silenced: CancellationToken,
+}
+
+enum ToAgent {
+    /// Lost if the socket that brought it is cut before it is due.
+    Frame(Bytes, CancellationToken),
+    Pause,
+    Resume,
+}
+
+impl Session {
+    /// `boot` is cancelled when the instance goes down.
+    pub fn start(
+        cloud: &Arc<Cloud>,
+        target: &str,
+        instance: &Arc<Instance>,
+        boot: CancellationToken,
+        document: Document,
+    ) -> Arc<Self> {
+        let (to_agent, from_client) = mpsc::channel(RELAY_BUFFER);
+        let session = Arc::new(Self {
+            id: format!("sandbox-{}", random_hex(17)),
+            target: target.to_owned(),
+            instance: Arc::clone(instance),
+            cloud: Arc::clone(cloud),
+            token: Mutex::default(),
+            client: Mutex::default(),
+            to_agent,
+            last_data: Mutex::new(Instant::now()),
+            has_had_client: CancellationToken::new(),
+            ended: CancellationToken::new(),
+            reason: OnceLock::new(),
+        });
+        cloud
+            .sessions
+            .locked()
+            .insert(session.id.clone(), Arc::clone(&session));
+        tokio::spawn(Arc::clone(&session).live(document, from_client, boot));
+        session
+    }
+
+    /// Good for one socket, and only until the next is issued.
+    pub fn new_token(&self) -> String {
+        self.token.locked().insert(random_hex(200)).clone()
+    }
+
+    pub fn end(&self, reason: &str) {
+        self.reason.get_or_init(|| reason.to_owned());
+        self.ended.cancel();
+    }
+
+    pub fn cut(&self) {
+        self.client
+            .locked()
+            .iter()
+            .for_each(|client| client.cut.cancel());
+    }
+
+    pub fn silence(&self) {
+        self.client
+            .locked()
+            .iter()
+            .for_each(|client| client.silenced.cancel());
+    }
+
+    async fn live(
+        self: Arc<Self>,
+        document: Document,
+        from_client: mpsc::Receiver<(Instant, ToAgent)>,
+        boot: CancellationToken,
+    ) {
+        let agent = async {
+            self.has_had_client.cancelled().await;
+            Link::run(Arc::clone(&self), from_client, &document).await
+        };
+        tokio::select! {
+            biased;
+            () = boot.cancelled() => {}
+            () = self.ended.cancelled() => {}
+            () = self.idle() => self.end("Your session timed out due to inactivity."),
+            outcome = agent => self.end(&outcome.err().unwrap_or_default()),
+        }
+        self.end("");
+        self.cloud.sessions.locked().remove(&self.id);
+        let reason = self.reason.get().map_or("", String::as_str);
+        self.to_client(wire::channel_closed(&self.id, reason)).await;
+        self.client.locked().take();
+    }
+
+    async fn idle(&self) {
+        let deadline = || *self.last_data.locked() + self.cloud.config.idle_timeout;
+        while deadline() > Instant::now() {
+            sleep_until(deadline()).await;
+        }
+    }
+
+    /// Lost if no socket is attached.
+    async fn to_client(&self, frame: Bytes) {
+        let client = self.client.locked().clone();
+        if let Some(client) = client {
+            let _ = client.outgoing.send((self.arrival(), frame)).await;
+        }
+    }
+
+    /// When a message that is sent now reaches the other side.
+    fn arrival(&self) -> Instant {
+        Instant::now() + self.cloud.config.round_trip / 2
+    }
+}
+
+/// Unlike a bare sleep, this does not wait for the timer's next tick when the time has come.
+async fn until(due: Instant) {
+    if due > Instant::now() {
+        sleep_until(due).await;
+    }
+}
