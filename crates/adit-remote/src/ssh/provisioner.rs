@@ -1,0 +1,57 @@
+//! `remote-exec` uploads `terraform_<digits>.sh`, makes it executable, runs it and empties it.
+//!
+//! That script is kept here and piped to its interpreter. So a noexec `/tmp` does not matter, and a
+//! failed script, with whatever secret is in it, is not left on the instance with mode 0777.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use adit_core::Locked;
+use adit_core::text::Encoding;
+
+use crate::files::RemotePath;
+use crate::runner::Command;
+
+#[derive(Default)]
+pub(super) struct Scripts(Mutex<HashMap<Vec<u8>, Vec<u8>>>);
+
+pub(super) enum Step {
+    Chmod,
+    Run(Command),
+}
+
+impl Scripts {
+    pub fn is_script(name: &[u8]) -> bool {
+        let digits = name
+            .strip_prefix(b"terraform_")
+            .and_then(|rest| rest.strip_suffix(b".sh"));
+        digits.is_some_and(|digits| !digits.is_empty() && digits.iter().all(u8::is_ascii_digit))
+    }
+
+    pub fn keep(&self, path: &RemotePath, script: Vec<u8>) {
+        self.0.locked().insert(path.as_bytes().to_vec(), script);
+    }
+
+    pub fn recognise(&self, command: &[u8]) -> Option<Step> {
+        let command = command.trim_ascii();
+        let chmod = command.strip_prefix(b"chmod 0777 ");
+        let path = RemotePath::new(chmod.unwrap_or(command)).ok()?;
+        let scripts = self.0.locked();
+        let script = scripts.get(path.as_bytes())?;
+        // Terraform takes a script that starts with a byte-order mark for one without a #! line, and adds one.
+        let as_saved = script
+            .strip_prefix(b"#!/bin/sh\n")
+            .filter(|rest| Encoding::detect(rest) != (Encoding::Utf8, 0));
+        let script = as_saved.unwrap_or(script);
+        // Auditors are not shown its text, since nothing says which parts of that are secret.
+        Some(chmod.map_or_else(
+            || {
+                Step::Run(
+                    Command::script(script)
+                        .described_as(format!("remote-exec, {} bytes", script.len())),
+                )
+            },
+            |_| Step::Chmod,
+        ))
+    }
+}
