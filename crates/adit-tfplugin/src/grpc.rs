@@ -1,0 +1,107 @@
+//! From a gRPC path to a method of the [`Server`].
+
+use std::future::ready;
+
+use futures_util::stream;
+use hyper::body::Incoming;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codec::{Codec, EncodeBody, SingleMessageCompressionOverride, Streaming};
+use tonic_prost::ProstCodec;
+
+use crate::messages::Empty;
+use crate::{Kind, Provider, Server};
+
+/// As in Terraform's own SDK.
+const LARGEST_MESSAGE: usize = 256 << 20;
+
+/// Cancels `done` when Terraform has asked the provider to exit.
+pub(crate) async fn route<P: Provider>(
+    server: &Server<P>,
+    request: http::Request<Incoming>,
+    done: &CancellationToken,
+) -> http::Response<Body> {
+    let path = request.uri().path().to_owned();
+    match path.strip_prefix("/tfplugin6.Provider/").unwrap_or(&path) {
+        "GetProviderSchema" => unary(request, |Empty {}| ready(server.schemas())).await,
+        "ValidateProviderConfig" => {
+            unary(request, |message| {
+                ready(Server::<P>::validate_provider(&message))
+            })
+            .await
+        }
+        "ConfigureProvider" => unary(request, |message| ready(server.configure(&message))).await,
+        "ValidateResourceConfig" => {
+            unary(request, |message| ready(server.validate_resource(&message))).await
+        }
+        "ValidateDataResourceConfig" => {
+            unary(request, |message| {
+                ready(server.validate_reader(Kind::DataSource, &message))
+            })
+            .await
+        }
+        "ValidateEphemeralResourceConfig" => {
+            unary(request, |message| {
+                ready(server.validate_reader(Kind::Ephemeral, &message))
+            })
+            .await
+        }
+        "UpgradeResourceState" => unary(request, |message| ready(server.upgrade(message))).await,
+        "ReadResource" => unary(request, |message| server.refresh(message)).await,
+        "PlanResourceChange" => unary(request, |message| server.plan(message)).await,
+        "ApplyResourceChange" => unary(request, |message| server.apply(message)).await,
+        "ImportResourceState" => unary(request, |Empty {}| ready(Server::<P>::import())).await,
+        "ReadDataSource" => unary(request, |message| server.read_data_source(message)).await,
+        "OpenEphemeralResource" => {
+            unary(request, |message| server.read(Kind::Ephemeral, message)).await
+        }
+        "CloseEphemeralResource" => unary(request, |message| server.close(message)).await,
+        "StopProvider" => {
+            server.provider.stop();
+            unary(request, ready::<Empty>).await
+        }
+        // Before the reply, because two seconds after it the provider is killed.
+        "/plugin.GRPCController/Shutdown" => {
+            server.shutdown().await;
+            done.cancel();
+            unary(request, ready::<Empty>).await
+        }
+        _ => Status::unimplemented(path).into_http(),
+    }
+}
+
+async fn unary<Q, R, F>(
+    request: http::Request<Incoming>,
+    handle: impl FnOnce(Q) -> F,
+) -> http::Response<Body>
+where
+    Q: prost::Message + Default + 'static,
+    R: prost::Message + 'static,
+    F: Future<Output = R>,
+{
+    let mut codec = ProstCodec::<R, Q>::new();
+    let mut messages = Streaming::new_request(
+        codec.decoder(),
+        request.into_body(),
+        None,
+        Some(LARGEST_MESSAGE),
+    );
+    let reply = match messages.message().await {
+        Ok(message) => handle(message.unwrap_or_default()).await,
+        Err(status) => return status.into_http(),
+    };
+    let body = EncodeBody::new_server(
+        codec.encoder(),
+        stream::iter([Ok(reply)]),
+        None,
+        SingleMessageCompressionOverride::Inherit,
+        None,
+    );
+    let mut response = http::Response::new(Body::new(body));
+    response.headers_mut().insert(
+        http::header::CONTENT_TYPE,
+        http::HeaderValue::from_static("application/grpc"),
+    );
+    response
+}
