@@ -1,0 +1,242 @@
+//! The JSON that a function is given, and the secrets in it.
+
+use std::collections::BTreeSet;
+
+use adit_core::{Error, ExposeSecret, Masker, Result, SecretString};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+/// Lambda's limit for a call that waits.
+const LARGEST: usize = 6 << 20;
+/// Masking a shorter value would blot out ordinary words.
+const SHORTEST_MASKED: usize = 4;
+
+pub struct Payload {
+    text: SecretString,
+    masker: Masker,
+    is_secret: bool,
+}
+
+impl Payload {
+    pub const LARGEST: usize = LARGEST;
+
+    /// Blank text is `{}`.
+    pub fn new(json: &str) -> Result<Self> {
+        let json = json.trim_start_matches('\u{feff}');
+        let json = if json.trim().is_empty() { "{}" } else { json };
+        check_size(json)?;
+        serde_json::from_str::<IgnoredAny>(json).map_err(|error| {
+            // The parser's own message may quote the text.
+            Error::usage(format!(
+                "the payload is not JSON (line {}, column {})",
+                error.line(),
+                error.column()
+            ))
+            .hint("In Terraform, build it with jsonencode().")
+        })?;
+        Ok(Self {
+            text: json.into(),
+            masker: Masker::default(),
+            is_secret: false,
+        })
+    }
+
+    /// Nothing says which of its values is the secret, so all are masked.
+    pub fn all_secret(mut self) -> Self {
+        let mut values = Vec::new();
+        collect_values(
+            &serde_json::from_str(self.text.expose_secret()).unwrap_or_default(),
+            &mut values,
+        );
+        self.masker
+            .add_all(values.iter().filter(|value| value.len() >= SHORTEST_MASKED));
+        self.is_secret = true;
+        self
+    }
+
+    /// Puts each secret in place of its placeholder. Within a string that is itself JSON, at any
+    /// depth, it is escaped for each level. All else stays byte for byte.
+    pub fn fill(mut self, secrets: &[(String, SecretString)]) -> Result<Self> {
+        if secrets
+            .iter()
+            .any(|(placeholder, _)| placeholder.is_empty())
+        {
+            return Err(Error::usage("a placeholder is empty"));
+        }
+        let mut used = BTreeSet::new();
+        self.text = fill_json(self.text.expose_secret(), secrets, &mut used).into();
+        check_size(self.text.expose_secret())?;
+        for (place, (placeholder, secret)) in secrets.iter().enumerate() {
+            if !used.contains(&place) {
+                return Err(Error::usage(format!(
+                    "the placeholder {placeholder} is in none of the payload's strings"
+                )));
+            }
+            self.masker.add(secret.expose_secret());
+            self.is_secret = true;
+        }
+        Ok(self)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.is_secret
+    }
+
+    pub fn masker(&self) -> &Masker {
+        &self.masker
+    }
+
+    pub(crate) fn text(&self) -> &SecretString {
+        &self.text
+    }
+}
+
+fn check_size(json: &str) -> Result<()> {
+    if json.len() > LARGEST {
+        return Err(Error::usage(
+            "the payload is larger than Lambda's limit of 6 MiB",
+        ));
+    }
+    Ok(())
+}
+
+fn is_nested_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+fn collect_values(value: &Value, values: &mut Vec<String>) {
+    match value {
+        Value::String(text) if is_nested_json(text) => {
+            collect_values(&serde_json::from_str(text).unwrap_or_default(), values)
+        }
+        Value::String(text) => values.push(text.clone()),
+        Value::Number(number) => values.push(number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| collect_values(item, values)),
+        Value::Object(members) => members
+            .values()
+            .for_each(|member| collect_values(member, values)),
+        Value::Null | Value::Bool(_) => {}
+    }
+}
+
+fn fill_json(
+    mut json: &str,
+    secrets: &[(String, SecretString)],
+    used: &mut BTreeSet<usize>,
+) -> String {
+    let mut filled = String::new();
+    while let Some(start) = json.find('"') {
+        let mut literals = serde_json::Deserializer::from_str(&json[start..]).into_iter::<String>();
+        let Some(Ok(text)) = literals.next() else {
+            break;
+        };
+        let end = start + literals.byte_offset();
+        let changed = if is_nested_json(&text) {
+            fill_json(&text, secrets, used)
+        } else {
+            fill_text(&text, secrets, used)
+        };
+        if changed == text {
+            filled += &json[..end];
+        } else {
+            filled += &json[..start];
+            filled += &Value::from(changed).to_string();
+        }
+        json = &json[end..];
+    }
+    filled + json
+}
+
+/// In one pass, so that a secret which looks like a placeholder stays as it is.
+fn fill_text(
+    mut text: &str,
+    secrets: &[(String, SecretString)],
+    used: &mut BTreeSet<usize>,
+) -> String {
+    let mut filled = String::new();
+    while let Some(next) = text.chars().next() {
+        let matching = secrets
+            .iter()
+            .enumerate()
+            .filter(|(_, (placeholder, _))| text.starts_with(placeholder));
+        if let Some((place, (placeholder, secret))) =
+            matching.max_by_key(|(_, (placeholder, _))| placeholder.len())
+        {
+            used.insert(place);
+            filled += secret.expose_secret();
+            text = &text[placeholder.len()..];
+        } else {
+            filled.push(next);
+            text = &text[next.len_utf8()..];
+        }
+    }
+    filled
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const SECRET: &str = "a\"b\\c\n<Q>é";
+
+    fn filled(json: &str) -> Result<Payload> {
+        Payload::new(json)?.fill(&[
+            ("<P>".to_owned(), SECRET.into()),
+            ("<Q>".to_owned(), "other".into()),
+        ])
+    }
+
+    #[test]
+    fn a_secret_is_escaped_for_each_level_of_json() {
+        let shape = |p: &str, q: &str| json!({"plain": format!("x{p}y"), "inner": json!({"deeper": json!([p]).to_string(), "q": q}).to_string()});
+        let template = shape("<P>", "<Q>").to_string().replace('<', r"\u003c");
+        let sent: Value =
+            serde_json::from_str(filled(&template).unwrap().text().expose_secret()).unwrap();
+        assert_eq!(sent, shape(SECRET, "other"));
+    }
+
+    #[test]
+    fn the_rest_is_not_rewritten() {
+        let payload =
+            filled(r#"{ "n": 12345678901234567890123.0, "s": "\u00e9", "q": "<Q>", "p": "<P>" }"#)
+                .unwrap();
+        assert!(
+            payload
+                .text()
+                .expose_secret()
+                .starts_with(r#"{ "n": 12345678901234567890123.0, "s": "\u00e9", "q": "other""#)
+        );
+    }
+
+    #[test]
+    fn mistakes_are_refused_without_showing_the_text() {
+        assert!(
+            filled(r#"{"q": "<Q>"}"#)
+                .err()
+                .unwrap()
+                .summary()
+                .contains("<P>")
+        );
+        assert_eq!(
+            Payload::new("{hunter22").err().unwrap().summary(),
+            "the payload is not JSON (line 1, column 2)"
+        );
+        assert!(Payload::new(&" ".repeat(LARGEST).replace(' ', "11")).is_err());
+    }
+
+    #[test]
+    fn a_secret_payload_masks_its_values_at_any_depth() {
+        let payload = Payload::new(
+            &json!({"secret": json!({"password": "hunter22"}).to_string(), "pin": 987_654})
+                .to_string(),
+        )
+        .unwrap()
+        .all_secret();
+        assert_eq!(
+            payload.masker().mask("bad password hunter22 or 987654"),
+            "bad password *** or ***"
+        );
+    }
+}
