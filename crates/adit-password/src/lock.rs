@@ -1,0 +1,91 @@
+//! The id of a version that adit puts under `AWSPENDING`. It is the lock's only record.
+//!
+//! Format 1: `adit1-PURPOSE-BEGAN-LEASE-RANDOM`. BEGAN is in Unix seconds by AWS's clock, and LEASE
+//! in seconds from the version's creation. Nothing in it derives from a password.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LockId {
+    pub purpose: Purpose,
+    /// Later than all that earlier rotations did, and no later than this one's first send. A run
+    /// that takes over keeps it.
+    pub began: SystemTime,
+    pub lease: Duration,
+    pub random: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Change,
+    /// Sends the current password again, and promotes nothing.
+    Force,
+    /// Takes the old password off a cache.
+    Retire,
+}
+
+impl LockId {
+    pub fn parse(version: &str) -> Option<Self> {
+        let ["adit1", purpose, began, lease, random] = version.split('-').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let seconds = |text: &str| {
+            text.parse::<u32>()
+                .ok()
+                .map(|seconds| Duration::from_secs(seconds.into()))
+        };
+        Some(Self {
+            purpose: [Purpose::Change, Purpose::Force, Purpose::Retire]
+                .into_iter()
+                .find(|known| known.name() == purpose)?,
+            began: SystemTime::UNIX_EPOCH + seconds(began)?,
+            lease: seconds(lease)?,
+            random: random.to_owned(),
+        })
+    }
+}
+
+impl fmt::Display for LockId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let began = self
+            .began
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
+        write!(
+            f,
+            "adit1-{}-{began}-{}-{}",
+            self.purpose.name(),
+            self.lease.as_secs(),
+            self.random
+        )
+    }
+}
+
+impl Purpose {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Change => "change",
+            Self::Force => "force",
+            Self::Retire => "retire",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// If this changes, rotations that released versions left half done become somebody else's.
+    #[test]
+    fn format_1_is_stable() {
+        for purpose in ["change", "force", "retire"] {
+            let stored = format!("adit1-{purpose}-1798156800-120-0123456789abcdef01234567");
+            let id = LockId::parse(&stored).unwrap();
+            assert_eq!((id.to_string(), id.lease.as_secs()), (stored, 120));
+        }
+        assert_eq!(LockId::parse("5e1b1b1c-0c1d-4c57-8e0e-3f1a2b3c4d5e"), None);
+    }
+}

@@ -1,0 +1,233 @@
+//! Real logins over TLS, checked against the server's real name whichever way the bytes travel.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use adit_aws::{Stream, roots};
+use adit_core::{Error, ErrorKind, Result, chain};
+use futures_util::future::BoxFuture;
+use rustls::pki_types::{CertificateDer, ServerName};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
+use tokio_rustls::TlsConnector;
+
+use crate::Verification;
+use crate::backend::Server;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+const POSTGRES_TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
+const MYSQL_ACCESS_DENIED: u16 = 1045;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A way to reach a server. It keeps to a deadline of its own.
+pub trait Dial: Send + Sync {
+    fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>>;
+}
+
+/// From this computer.
+pub struct Direct;
+
+impl Dial for Direct {
+    fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>> {
+        Box::pin(async move {
+            match timeout(LOGIN_TIMEOUT, TcpStream::connect((host, port)))
+                .await
+                .unwrap_or_else(|late| Err(late.into()))
+            {
+                Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
+                Err(error) => Err(Error::caused("cannot connect", &error)
+                    .hint("For a private database, verify through an instance.")),
+            }
+        })
+    }
+}
+
+pub(crate) struct Prober {
+    dial: Box<dyn Dial>,
+    roots: Vec<CertificateDer<'static>>,
+    tls: TlsConnector,
+}
+
+impl Prober {
+    pub fn new(Verification { dial, ca_bundle }: Verification) -> Result<Self> {
+        let roots = roots::certificates(ca_bundle.as_deref())?;
+        Ok(Self {
+            dial,
+            tls: Arc::new(roots::client_config(roots.clone())?).into(),
+            roots,
+        })
+    }
+
+    /// `false` only where the server says that the password is wrong.
+    pub async fn log_in(&self, server: &Server, password: &str) -> Result<bool> {
+        let Server {
+            engine,
+            user,
+            address,
+            ..
+        } = server;
+        let speaks = |names: &[&str]| names.iter().any(|name| engine.contains(name));
+        let (is_postgres, is_cache) = (speaks(&["postgres"]), speaks(&["redis", "valkey"]));
+        if !is_postgres && !is_cache && !speaks(&["mysql", "mariadb", "aurora"]) {
+            return Err(Error::usage(format!("adit cannot log in to {engine}"))
+                .hint("Leave verify_via out, and RDS's events confirm the change."));
+        }
+        let (host, port) = address.as_ref().ok_or_else(|| {
+            Error::failed("the server's address is not known")
+                .hint("Put its host and port in the secret.")
+        })?;
+        let doing = format!("cannot try a login at {host}:{port}");
+        let stream = self
+            .dial
+            .dial(host, *port)
+            .await
+            .map_err(|error| error.context(&doing))?;
+        let attempt = async {
+            match user.as_deref() {
+                user if is_cache => self.redis(stream, host, user, password).await,
+                user if is_postgres => {
+                    self.postgres(stream, host, user.unwrap_or_default(), password)
+                        .await
+                }
+                user => {
+                    self.mysql(stream, host, user.unwrap_or_default(), password)
+                        .await
+                }
+            }
+        };
+        timeout(LOGIN_TIMEOUT, Box::pin(attempt)).await.unwrap_or_else(|_| Err("no answer came".into())).map_err(|failure| {
+            let cause = chain(&*failure);
+            let hint = if cause.contains("certificate") {
+                "RDS has authorities of its own: give its global-bundle.pem as the CA bundle."
+            } else {
+                "Check that security groups allow this way to the server, and that it offers TLS."
+            };
+            Error::new(ErrorKind::Unreachable, format!("{doing}: {cause}")).hint(hint)
+        })
+    }
+
+    async fn postgres(
+        &self,
+        mut stream: Box<dyn Stream>,
+        host: &str,
+        user: &str,
+        password: &str,
+    ) -> Result<bool, Failure> {
+        stream.write_all(&POSTGRES_TLS_REQUEST).await?;
+        if stream.read_u8().await? != b'S' {
+            return Err("the server does not offer TLS".into());
+        }
+        let stream = self
+            .tls
+            .connect(ServerName::try_from(host.to_owned())?, stream)
+            .await?;
+        let mut config = tokio_postgres::Config::new();
+        config
+            .user(user)
+            .password(password)
+            .dbname("postgres")
+            .application_name("adit")
+            .ssl_mode(SslMode::Disable);
+        match config.connect_raw(stream, tokio_postgres::NoTls).await {
+            Ok((client, connection)) => {
+                drop(client);
+                let _ = connection.await;
+                Ok(true)
+            }
+            Err(error) if error.code() == Some(&SqlState::INVALID_PASSWORD) => Ok(false),
+            // The database is looked for only after the password has been accepted.
+            Err(error) if error.code() == Some(&SqlState::INVALID_CATALOG_NAME) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The client only dials for itself, so it is given a port that takes one connection. Its TLS
+    /// still ends at the server.
+    async fn mysql(
+        &self,
+        mut stream: Box<dyn Stream>,
+        host: &str,
+        user: &str,
+        password: &str,
+    ) -> Result<bool, Failure> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let tls = mysql_async::SslOpts::default()
+            .with_disable_built_in_roots(true)
+            .with_root_certs(self.roots.iter().map(|root| root.to_vec().into()).collect())
+            .with_danger_tls_hostname_override(Some(host.to_owned()));
+        let options = (mysql_async::OptsBuilder::default()
+            .ip_or_hostname("127.0.0.1")
+            .tcp_port(listener.local_addr()?.port()))
+        .user(Some(user))
+        .pass(Some(password))
+        .prefer_socket(false)
+        .ssl_opts(tls);
+        let bridge = async {
+            let (mut near, _) = listener.accept().await?;
+            drop(listener);
+            let _ = tokio::io::copy_bidirectional(&mut near, &mut stream).await;
+            drop(near);
+            std::future::pending().await
+        };
+        let login = async {
+            match mysql_async::Conn::new(options).await {
+                Ok(connection) => Ok(connection.disconnect().await.map_or(true, |()| true)),
+                Err(mysql_async::Error::Server(error)) if error.code == MYSQL_ACCESS_DENIED => {
+                    Ok(false)
+                }
+                Err(error) => Err(error.into()),
+            }
+        };
+        tokio::select! {
+            verdict = login => verdict,
+            failure = bridge => failure,
+        }
+    }
+
+    async fn redis(
+        &self,
+        stream: Box<dyn Stream>,
+        host: &str,
+        user: Option<&str>,
+        password: &str,
+    ) -> Result<bool, Failure> {
+        let mut stream = self
+            .tls
+            .connect(ServerName::try_from(host.to_owned())?, stream)
+            .await?;
+        stream
+            .write_all(
+                &redis::cmd("AUTH")
+                    .arg(user)
+                    .arg(password)
+                    .get_packed_command(),
+            )
+            .await?;
+        let mut reply = Vec::new();
+        while !reply.ends_with(b"\n") && reply.len() < 500 {
+            reply.push(stream.read_u8().await?);
+        }
+        match String::from_utf8_lossy(&reply).trim_end() {
+            "+OK" => Ok(true),
+            // The last is how a cache that has no token yet answers.
+            reply
+                if [
+                    "WRONGPASS",
+                    "invalid password",
+                    "without any password",
+                    "no password is set",
+                ]
+                .iter()
+                .any(|sign| reply.contains(sign)) =>
+            {
+                Ok(false)
+            }
+            reply => Err(format!("the server answered {reply:?}").into()),
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! The state machine against [`world`]: the decision table, every kill point, and races.
+
+mod world;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use adit_core::{Locked, Masker, Result, Silent};
+
+use self::world::{OLD, Process, World, run_all};
+use crate::backend::{Backend, CURRENT, PENDING};
+use crate::machine::Machine;
+use crate::{
+    Evidence, Outcome, Report, Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT,
+    Wanted,
+};
+
+const NEW: &str = "the-new-password";
+const OTHER: &str = "another-password";
+
+fn targets() -> [Target; 4] {
+    [
+        Target::RdsInstance,
+        Target::RdsCluster,
+        Target::CacheGroup,
+        Target::CacheUser,
+    ]
+    .map(|kind| kind("x".to_owned()))
+}
+
+fn rotation(target: &Target, password: &str) -> Rotation {
+    Rotation {
+        secret_id: "s".to_owned(),
+        target: Some(target.clone()),
+        wanted: Wanted::Password(password.into()),
+        force: false,
+        placeholder: USUAL_PLACEHOLDER.to_owned(),
+        grace: USUAL_GRACE,
+        timeout: USUAL_TIMEOUT,
+    }
+}
+
+fn process(world: &Mutex<World>, can_log_in: bool) -> Process<'_> {
+    Process {
+        world,
+        can_log_in,
+        life: Mutex::new(usize::MAX),
+        send_delay: Duration::ZERO,
+        loses_replies: false,
+    }
+}
+
+async fn rotate(process: Process<'_>, rotation: Rotation, after: Duration) -> Result<Report> {
+    process.sleep(after).await;
+    Machine::run(
+        &process,
+        &rotation,
+        &Silent,
+        &mut Vec::new(),
+        &mut Masker::default(),
+    )
+    .await
+}
+
+/// `None` if it was killed.
+fn run(
+    process: Process<'_>,
+    rotation: &Rotation,
+    check: impl Fn(&World),
+) -> Option<Result<Report>> {
+    run_all(
+        process.world,
+        vec![Box::pin(rotate(
+            process,
+            rotation.clone(),
+            Duration::from_secs(1),
+        ))],
+        check,
+    )
+    .pop()?
+}
+
+fn finish(world: &Mutex<World>, can_log_in: bool, rotation: &Rotation) -> Result<Report> {
+    run(process(world, can_log_in), rotation, |_| {}).unwrap()
+}
+
+/// At every moment the secret holds a password that works, and for a cache that is the current one.
+fn nothing_is_lost(target: &Target) -> impl Fn(&World) {
+    let labels = if target.is_cache() {
+        &[CURRENT][..]
+    } else {
+        &[CURRENT, PENDING]
+    };
+    move |world| {
+        assert!(
+            labels
+                .iter()
+                .filter_map(|label| world.stored(label))
+                .any(|stored| world.passwords.contains(&stored))
+        )
+    }
+}
+
+#[track_caller]
+fn assert_in_step(world: &Mutex<World>, password: &str) {
+    let mut world = world.locked();
+    world.pass(Duration::from_hours(1));
+    assert_eq!(
+        (world.stored(CURRENT).as_deref(), world.stored(PENDING)),
+        (Some(password), None)
+    );
+    assert_eq!(world.passwords, [password]);
+    assert!(
+        adit_core::ExposeSecret::expose_secret(&world.labelled(CURRENT).unwrap().with_password(""))
+            .contains(r#""kept":1"#)
+    );
+}
+
+#[test]
+fn the_decision_table() {
+    let given = |password: &str| Wanted::Password(password.into());
+    let generated = |seconds| Wanted::Generated {
+        unless_younger_than: Duration::from_secs(seconds),
+    };
+    let cases = [
+        (given(USUAL_PLACEHOLDER), OLD, true, Outcome::Unchanged),
+        (Wanted::Nothing, OLD, true, Outcome::Unchanged),
+        (
+            given(USUAL_PLACEHOLDER),
+            USUAL_PLACEHOLDER,
+            true,
+            Outcome::Unchanged,
+        ),
+        (given(OLD), OLD, false, Outcome::Unchanged),
+        (given(OLD), OLD, true, Outcome::Resent),
+        (given(NEW), OLD, false, Outcome::Rotated),
+        (given(NEW), USUAL_PLACEHOLDER, false, Outcome::Rotated),
+        (given(NEW), "", true, Outcome::Rotated),
+        (
+            generated(u64::MAX),
+            USUAL_PLACEHOLDER,
+            false,
+            Outcome::Rotated,
+        ),
+        (generated(5000), OLD, false, Outcome::Unchanged),
+        (generated(5000), OLD, true, Outcome::Resent),
+        (generated(500), OLD, false, Outcome::Rotated),
+    ];
+    for (target, can_log_in) in targets()
+        .iter()
+        .flat_map(|target| [(target, false), (target, true)])
+    {
+        for (number, (wanted, stored, force, outcome)) in cases.iter().cloned().enumerate() {
+            let world = World::new(1, stored);
+            let report = finish(
+                &world,
+                can_log_in,
+                &Rotation {
+                    wanted,
+                    force,
+                    ..rotation(target, "")
+                },
+            )
+            .unwrap();
+            assert_eq!(report.outcome, outcome, "case {number}, {target}");
+            assert_eq!(
+                report.version_id.as_deref() == Some("first"),
+                outcome != Outcome::Rotated
+            );
+            let (sends, now_stored) = {
+                let world = world.locked();
+                (world.sends, world.stored(CURRENT).unwrap())
+            };
+            match outcome {
+                Outcome::Unchanged => assert_eq!((sends, now_stored.as_str()), (0, stored)),
+                _ => assert_in_step(&world, &now_stored),
+            }
+        }
+    }
+}
+
+#[test]
+fn the_strongest_evidence_at_hand_is_reported() {
+    let [instance, _, group, _] = targets();
+    for (target, can_log_in, has_events, evidence) in [
+        (&instance, true, true, Evidence::Login),
+        (&instance, false, true, Evidence::Event),
+        (&instance, false, false, Evidence::Status),
+        (&group, true, false, Evidence::Login),
+        (&group, false, false, Evidence::Status),
+    ] {
+        let world = World::new(2, OLD);
+        world.locked().has_events = has_events;
+        assert_eq!(
+            finish(&world, can_log_in, &rotation(target, NEW))
+                .unwrap()
+                .evidence,
+            evidence
+        );
+    }
+}
+
+#[test]
+fn a_run_killed_before_or_after_any_call_is_finished_by_the_next() {
+    for target in &targets() {
+        for (can_log_in, next) in [(false, NEW), (true, NEW), (false, OTHER), (true, OTHER)] {
+            let kill_points = (0..).take_while(|&life| {
+                let world = World::new(life as u64, OLD);
+                let first = run(
+                    Process {
+                        life: Mutex::new(life),
+                        ..process(&world, can_log_in)
+                    },
+                    &rotation(target, NEW),
+                    nothing_is_lost(target),
+                );
+                run(
+                    process(&world, can_log_in),
+                    &rotation(target, next),
+                    nothing_is_lost(target),
+                )
+                .unwrap()
+                .unwrap();
+                assert_in_step(&world, next);
+                first.is_none() || life < 250
+            });
+            assert!(kill_points.count() >= 250);
+        }
+    }
+}
+
+#[test]
+fn two_racing_runs_leave_server_and_secret_in_step() {
+    for (seed, target) in (0..1000).flat_map(|seed| targets().map(|target| (seed, target))) {
+        let (world, mut random) = (World::new(seed, OLD), fastrand::Rng::with_seed(seed));
+        world.locked().has_events = random.bool();
+        let racers = [NEW, OTHER].map(|password| {
+            let life = Mutex::new(if random.u8(..3) == 0 {
+                random.usize(..120)
+            } else {
+                usize::MAX
+            });
+            let process = Process {
+                life,
+                loses_replies: random.u8(..8) == 0,
+                ..process(&world, random.bool())
+            };
+            let after = Duration::from_millis(
+                random
+                    .choice([500, 5000, 60_000])
+                    .map_or(0, |most| random.u64(..most)),
+            );
+            Box::pin(rotate(process, rotation(&target, password), after)) as _
+        });
+        let results = run_all(&world, racers.into(), nothing_is_lost(&target));
+        let winners: Vec<_> = [NEW, OTHER]
+            .into_iter()
+            .zip(&results)
+            .filter(|(_, result)| matches!(result, Some(Ok(_))))
+            .collect();
+
+        let tidy = Rotation {
+            wanted: Wanted::Nothing,
+            ..rotation(&target, "")
+        };
+        run(process(&world, false), &tidy, nothing_is_lost(&target))
+            .unwrap()
+            .unwrap_or_else(|error| panic!("seed {seed}, {target}: {error:#}"));
+        let stored = world.locked().stored(CURRENT).unwrap();
+        assert!(winners.is_empty() || stored != OLD, "seed {seed}, {target}");
+        assert_in_step(&world, &stored);
+    }
+}
+
+#[test]
+fn a_late_rejection_keeps_the_old_password() {
+    for (can_log_in, has_events) in [(false, true), (true, true), (true, false)] {
+        let world = World::new(3, OLD);
+        (world.locked().rejects) = Some(NEW);
+        world.locked().has_events = has_events;
+        let error = finish(&world, can_log_in, &rotation(&targets()[0], NEW)).unwrap_err();
+        assert!(
+            format!("{error:#}").contains("The old password still holds"),
+            "{error:#}"
+        );
+        assert_in_step(&world, OLD);
+    }
+}
+
+#[test]
+fn a_send_that_arrives_after_its_lease_is_found_by_a_login_and_repaired_by_force() {
+    let (world, target) = (World::new(4, OLD), &targets()[0]);
+    let straggler = Process {
+        send_delay: Duration::from_mins(15),
+        ..process(&world, false)
+    };
+    let runs = [
+        rotate(straggler, rotation(target, NEW), Duration::ZERO),
+        rotate(
+            process(&world, false),
+            rotation(target, OTHER),
+            Duration::from_secs(30),
+        ),
+    ];
+    run_all(&world, runs.map(|run| Box::pin(run) as _).into(), |_| {});
+    world.locked().pass(Duration::from_hours(1));
+    assert_eq!(world.locked().stored(CURRENT).unwrap(), OTHER);
+    assert_eq!(world.locked().passwords, [NEW]);
+
+    let drift = finish(&world, true, &rotation(target, OTHER)).unwrap_err();
+    assert!(
+        drift
+            .summary()
+            .contains("refuses the password that the secret holds")
+    );
+    let repair = finish(
+        &world,
+        true,
+        &Rotation {
+            force: true,
+            ..rotation(target, OTHER)
+        },
+    )
+    .unwrap();
+    assert_eq!(
+        (repair.outcome, repair.evidence),
+        (Outcome::Resent, Evidence::Login)
+    );
+    assert_in_step(&world, OTHER);
+}

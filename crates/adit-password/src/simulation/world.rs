@@ -1,0 +1,322 @@
+//! AWS and a server on a pretend clock: delayed changes, stale reads, late rejection and kills.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, SystemTime};
+
+use adit_core::{Error, Locked, Result, SecretString};
+
+use crate::Target;
+use crate::backend::{Backend, CURRENT, Change, PENDING, Reset, Secret, Sent, Server, Version};
+use crate::document::Document;
+
+pub const OLD: &str = "the-old-password";
+
+type Labels = BTreeMap<String, String>;
+
+pub struct World {
+    pub now: Duration,
+    wake: Option<Duration>,
+    pub random: fastrand::Rng,
+    pub versions: BTreeMap<String, Version>,
+    /// Every state that the labels have been in, for stale reads.
+    labels: Vec<(Duration, Labels)>,
+    pub passwords: Vec<String>,
+    /// When it was accepted, when it applies, and the passwords from then on.
+    changing: Option<(Duration, Duration, Vec<String>)>,
+    token_modified: Option<Duration>,
+    events: Vec<(Duration, Reset)>,
+    pub has_events: bool,
+    pub rejects: Option<&'static str>,
+    pub sends: usize,
+}
+
+impl World {
+    pub fn new(seed: u64, stored: &str) -> Mutex<Self> {
+        let text = format!(r#"{{"username":"master","password":"{stored}","kept":1}}"#).into();
+        Mutex::new(Self {
+            now: Duration::from_secs(1000),
+            wake: None,
+            random: fastrand::Rng::with_seed(seed),
+            versions: [(
+                "first".to_owned(),
+                Version {
+                    text,
+                    created: date(Duration::ZERO),
+                },
+            )]
+            .into(),
+            labels: vec![(
+                Duration::ZERO,
+                [(CURRENT.to_owned(), "first".to_owned())].into(),
+            )],
+            passwords: vec![OLD.to_owned()],
+            changing: None,
+            token_modified: None,
+            events: Vec::new(),
+            has_events: true,
+            rejects: None,
+            sends: 0,
+        })
+    }
+
+    pub fn labelled(&self, label: &str) -> Option<Document> {
+        Some(Document::parse(&self.versions[self.labels.last()?.1.get(label)?].text).unwrap())
+    }
+
+    pub fn stored(&self, label: &str) -> Option<String> {
+        Some(self.labelled(label)?.password()?.to_owned())
+    }
+
+    pub fn set_label(&mut self, label: &str, version: Option<&str>) {
+        let mut labels = self.labels.last().unwrap().1.clone();
+        labels.remove(label);
+        labels.extend(version.map(|version| (label.to_owned(), version.to_owned())));
+        self.labels.push((self.now, labels));
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        self.now += time;
+        if let Some((_, due, passwords)) = self.changing.take_if(|(_, due, _)| *due <= self.now) {
+            let is_rejected = passwords
+                .iter()
+                .any(|password| Some(password.as_str()) == self.rejects);
+            self.events.push((
+                due,
+                if is_rejected {
+                    Reset::Failed("Unable to reset".into())
+                } else {
+                    Reset::Done
+                },
+            ));
+            if !is_rejected {
+                self.passwords = passwords;
+            }
+        }
+    }
+
+    fn a_moment_ago(&mut self) -> Duration {
+        self.now
+            .saturating_sub(Duration::from_millis(self.random.u64(..900)))
+    }
+
+    fn receive(&mut self, target: &Target, change: Change<'_>) -> Sent {
+        if self.changing.is_some() {
+            return Sent::Busy(Error::failed("busy"));
+        }
+        let newest = self.passwords.last().map(String::as_str);
+        let passwords = match (change, target) {
+            (Change::Introduce { new, .. }, Target::CacheGroup(_)) => [newest, Some(new)],
+            (Change::Introduce { new, old }, Target::CacheUser(_)) => [old, Some(new)],
+            (Change::Retire { keep }, Target::CacheGroup(_))
+                if self.passwords.len() != 2 || newest != Some(keep) =>
+            {
+                return Sent::Refused(Error::failed("SET must follow a ROTATE of the same token"));
+            }
+            (Change::Introduce { new: only, .. } | Change::Retire { keep: only }, _) => {
+                [None, Some(only)]
+            }
+        };
+        let passwords = passwords.into_iter().flatten().map(str::to_owned).collect();
+        self.changing = Some((
+            self.now,
+            self.now + Duration::from_millis(self.random.u64(..40_000)),
+            passwords,
+        ));
+        self.token_modified = matches!(target, Target::CacheGroup(_)).then_some(self.now);
+        self.sends += 1;
+        Sent::Accepted
+    }
+}
+
+fn date(time: Duration) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_hours(500_000) + time
+}
+
+/// One process.
+pub struct Process<'w> {
+    pub world: &'w Mutex<World>,
+    pub can_log_in: bool,
+    /// Counts down before and after each call. At zero the process is dead.
+    pub life: Mutex<usize>,
+    /// How long its sends take to arrive, beyond the usual.
+    pub send_delay: Duration,
+    pub loses_replies: bool,
+}
+
+impl Process<'_> {
+    async fn call<T>(&self, effect: impl FnOnce(&mut World) -> T) -> T {
+        self.travel().await;
+        let reply = effect(&mut self.world.locked());
+        self.travel().await;
+        reply
+    }
+
+    async fn travel(&self) {
+        let life = self.life.locked().checked_sub(1);
+        let Some(life) = life else {
+            return std::future::pending().await;
+        };
+        *self.life.locked() = life;
+        let latency = self.world.locked().random.u64(1..400);
+        self.sleep(Duration::from_millis(latency)).await;
+    }
+}
+
+impl Backend for Process<'_> {
+    fn clock(&self) -> Duration {
+        self.world.locked().now
+    }
+
+    async fn sleep(&self, time: Duration) {
+        let until = self.clock() + time;
+        std::future::poll_fn(|_| {
+            let mut world = self.world.locked();
+            if world.now >= until {
+                return Poll::Ready(());
+            }
+            world.wake = Some(world.wake.map_or(until, |wake| wake.min(until)));
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        self.world.locked().random.fill(bytes);
+    }
+
+    async fn describe_secret(&self) -> Result<Secret> {
+        self.call(|world| {
+            let then = world.a_moment_ago();
+            let (_, labels) = world.labels.iter().rfind(|(at, _)| *at <= then).unwrap();
+            Ok(Secret {
+                current: labels.get(CURRENT).cloned(),
+                pending: labels.get(PENDING).cloned(),
+                now: date(Duration::from_secs(world.now.as_secs())),
+            })
+        })
+        .await
+    }
+
+    async fn read(&self, version: &str) -> Result<Option<Version>> {
+        self.call(|world| {
+            let then = date(world.a_moment_ago());
+            Ok(world
+                .versions
+                .get(version)
+                .filter(|version| version.created <= then)
+                .cloned())
+        })
+        .await
+    }
+
+    async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
+        self.call(|world| {
+            world.versions.insert(
+                version.to_owned(),
+                Version {
+                    text: text.clone(),
+                    created: date(world.now),
+                },
+            )
+        })
+        .await;
+        Ok(())
+    }
+
+    async fn move_label(&self, label: &str, from: Option<&str>, to: Option<&str>) -> Result<bool> {
+        self.call(|world| {
+            let is_there = world
+                .labels
+                .last()
+                .unwrap()
+                .1
+                .get(label)
+                .map(String::as_str)
+                == from;
+            if is_there {
+                world.set_label(label, to);
+            }
+            // After a lost reply the SDK's retry finds the label moved.
+            Ok(is_there && !(self.loses_replies && from.is_some() && world.random.bool()))
+        })
+        .await
+    }
+
+    async fn describe_server(&self, _: &Target) -> Result<Server> {
+        self.call(|world| {
+            let then = world.a_moment_ago();
+            Ok(Server {
+                engine: "postgres".to_owned(),
+                user: Some("master".to_owned()),
+                is_usable: true,
+                is_changing: world
+                    .changing
+                    .as_ref()
+                    .is_some_and(|(accepted, ..)| *accepted <= then),
+                token_modified: world.token_modified.map(date),
+                ..Server::default()
+            })
+        })
+        .await
+    }
+
+    async fn send(&self, target: &Target, change: Change<'_>, _: Duration) -> Sent {
+        self.sleep(self.send_delay).await;
+        match self.call(|world| world.receive(target, change)).await {
+            _ if self.loses_replies => Sent::Unknown(Error::failed("reset")),
+            sent => sent,
+        }
+    }
+
+    async fn resets(&self, _: &Target, since: SystemTime) -> Result<Vec<Reset>> {
+        self.call(|world| {
+            let recent = world
+                .events
+                .iter()
+                .filter(|(at, _)| world.has_events && date(*at) >= since);
+            Ok(recent.map(|(_, reset)| reset.clone()).collect())
+        })
+        .await
+    }
+
+    fn can_log_in(&self) -> bool {
+        self.can_log_in
+    }
+
+    async fn log_in(&self, _: &Server, password: &str) -> Result<bool> {
+        self.call(|world| Ok(world.passwords.iter().any(|held| held == password)))
+            .await
+    }
+}
+
+/// Runs them side by side until each has finished or is dead, calling `check` at every moment.
+pub fn run_all<T>(
+    world: &Mutex<World>,
+    mut tasks: Vec<Pin<Box<dyn Future<Output = T> + '_>>>,
+    check: impl Fn(&World),
+) -> Vec<Option<T>> {
+    let mut results: Vec<Option<T>> = tasks.iter().map(|_| None).collect();
+    for _ in 0..100_000 {
+        for (task, result) in tasks
+            .iter_mut()
+            .zip(&mut results)
+            .filter(|(_, result)| result.is_none())
+        {
+            if let Poll::Ready(value) = task.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                *result = Some(value);
+            }
+        }
+        let mut world = world.locked();
+        check(&world);
+        let Some(wake) = world.wake.take() else {
+            return results;
+        };
+        let time = wake.saturating_sub(world.now);
+        world.pass(time);
+    }
+    panic!("the runs never ended");
+}
