@@ -1,0 +1,143 @@
+//! A stretch of bytes that can be read anywhere: a file, a part of one, or something inflated.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tempfile::{SpooledData, SpooledTempFile};
+
+/// Larger things are inflated into a file without a name.
+const IN_MEMORY: usize = 4 << 20;
+pub(crate) const GZIP: &[u8] = b"\x1f\x8b\x08";
+
+#[derive(Clone)]
+pub(crate) struct Blob {
+    store: Arc<Store>,
+    start: u64,
+    pub len: u64,
+}
+
+enum Store {
+    File(File),
+    Memory(Vec<u8>),
+}
+
+impl Blob {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // Opening a pipe would wait for a writer.
+        let metadata = fs_err::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other(format!(
+                "{} is not a regular file",
+                path.display()
+            )));
+        }
+        Ok(Self {
+            store: Arc::new(Store::File(fs_err::File::open(path)?.into())),
+            start: 0,
+            len: metadata.len(),
+        })
+    }
+
+    /// All of a stream, which may have at most `limit` bytes.
+    pub fn collect(stream: impl Read, limit: u64) -> io::Result<Self> {
+        let mut spool = SpooledTempFile::new(IN_MEMORY);
+        let len = io::copy(
+            &mut io::BufReader::with_capacity(256 << 10, stream.take(limit + 1)),
+            &mut spool,
+        )?;
+        if len > limit {
+            return Err(io::Error::other(format!(
+                "it unpacks to more than the limit of {} MiB",
+                limit >> 20
+            )));
+        }
+        Ok(match spool.into_inner() {
+            SpooledData::InMemory(bytes) => bytes.into_inner().into(),
+            SpooledData::OnDisk(file) => Self {
+                store: Arc::new(Store::File(file)),
+                start: 0,
+                len,
+            },
+        })
+    }
+
+    /// Clipped to what there is.
+    pub fn part(&self, offset: u64, len: u64) -> Self {
+        let offset = offset.min(self.len);
+        Self {
+            store: Arc::clone(&self.store),
+            start: self.start + offset,
+            len: len.min(self.len - offset),
+        }
+    }
+
+    /// Fills as much of the buffer as there is, and returns that part.
+    pub fn read_into<'b>(&self, offset: u64, buffer: &'b mut [u8]) -> io::Result<&'b [u8]> {
+        let wanted = usize::try_from(self.len.saturating_sub(offset))
+            .unwrap_or(usize::MAX)
+            .min(buffer.len());
+        let (buffer, start) = (&mut buffer[..wanted], self.start + offset.min(self.len));
+        match &*self.store {
+            Store::File(file) => file.read_exact_at(buffer, start)?,
+            Store::Memory(bytes) => {
+                buffer.copy_from_slice(&bytes[usize::try_from(start).unwrap_or(0)..][..wanted])
+            }
+        }
+        Ok(buffer)
+    }
+
+    pub fn head(&self, most: usize) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; most.min(usize::try_from(self.len).unwrap_or(most))];
+        self.read_into(0, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader {
+            blob: self.clone(),
+            position: 0,
+        }
+    }
+
+    pub fn inflater(&self) -> impl Read + use<> {
+        flate2::read::GzDecoder::new(self.reader())
+    }
+}
+
+impl From<Vec<u8>> for Blob {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            len: bytes.len() as u64,
+            store: Arc::new(Store::Memory(bytes)),
+            start: 0,
+        }
+    }
+}
+
+pub(crate) struct Reader {
+    blob: Blob,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.blob.read_into(self.position, buffer)?.len();
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(offset) => self.blob.len.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

@@ -1,0 +1,215 @@
+//! What the kernel and the loader read from an ELF file.
+
+use std::collections::HashSet;
+
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionTable, Sym};
+use object::{Endianness, ReadCache, ReadRef, elf};
+
+use crate::blob::Blob;
+
+const MOST_NAMES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Elf {
+    pub is_64_bit: bool,
+    /// Whether it has an entry point and something to load.
+    pub is_program: bool,
+    pub segments: Vec<Segment>,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    /// Each with the library that must define it.
+    pub versions_needed: Vec<(String, String)>,
+    pub versions_defined: HashSet<String>,
+    pub imports: Vec<String>,
+    pub exports: HashSet<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Segment {
+    pub offset: u64,
+    pub size: u64,
+    pub address: u64,
+    pub is_code: bool,
+}
+
+/// Symbols take far longer to read than the rest, and only musl needs them all at the start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Symbols {
+    Read,
+    Skip,
+}
+
+impl Elf {
+    /// `None` if its headers are damaged or cut off.
+    pub fn read(blob: &Blob, symbols: Symbols) -> Option<Self> {
+        let data = ReadCache::new(blob.reader());
+        match blob.head(5).ok()?.get(4)? {
+            1 => Self::parse::<elf::FileHeader32<Endianness>>(&data, symbols),
+            _ => Self::parse::<elf::FileHeader64<Endianness>>(&data, symbols),
+        }
+    }
+
+    /// How long the file must be.
+    pub fn extent(&self) -> u64 {
+        self.segments
+            .iter()
+            .filter(|segment| segment.size > 0)
+            .map(|segment| segment.offset.saturating_add(segment.size))
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| {
+            address
+                .checked_sub(segment.address)
+                .filter(|into| *into < segment.size)?
+                .checked_add(segment.offset)
+        })
+    }
+
+    /// The newest `GLIBC_x.y` that it asks for.
+    pub fn glibc_needed(&self) -> Option<Vec<u32>> {
+        self.versions_needed
+            .iter()
+            .filter_map(|(_, version)| glibc_number(version))
+            .max()
+    }
+
+    fn parse<'d, H: FileHeader<Endian = Endianness>>(
+        data: impl ReadRef<'d>,
+        symbols: Symbols,
+    ) -> Option<Self> {
+        let header = H::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let mut found = Self {
+            is_64_bit: header.is_type_64(),
+            ..Self::default()
+        };
+        let mut entries: &[H::Dyn] = &[];
+        for segment in header.program_headers(endian, data).ok()? {
+            let (offset, size) = segment.file_range(endian);
+            if segment.p_type(endian) == elf::PT_LOAD {
+                found.segments.push(Segment {
+                    offset,
+                    size,
+                    address: segment.p_vaddr(endian).into(),
+                    is_code: segment.p_flags(endian).0 & 1 != 0,
+                });
+            } else if size <= 1 << 20 {
+                found.interpreter = segment
+                    .interpreter(endian, data)
+                    .ok()
+                    .flatten()
+                    .map(text)
+                    .or(found.interpreter);
+                entries = segment
+                    .dynamic(endian, data)
+                    .ok()
+                    .flatten()
+                    .unwrap_or(entries);
+            }
+        }
+        let is_loadable = matches!(header.e_type(endian), elf::ET_EXEC | elf::ET_DYN);
+        found.is_program =
+            is_loadable && header.e_entry(endian).into() != 0_u64 && !found.segments.is_empty();
+
+        let entries = entries
+            .iter()
+            .take_while(|entry| entry.tag(endian) != elf::DT_NULL)
+            .take(MOST_NAMES);
+        let values = |tag| {
+            entries
+                .clone()
+                .filter(move |entry| entry.tag(endian) == tag)
+                .map(|entry| entry.val(endian))
+        };
+        if let Some(table) = values(elf::DT_STRTAB)
+            .next()
+            .and_then(|address| found.offset_of(address))
+        {
+            let end = data.len().ok()?;
+            let strings = |tag| {
+                values(tag).filter_map(|at| {
+                    data.read_bytes_at_until(table.checked_add(at)?..end, 0)
+                        .ok()
+                        .map(text)
+                })
+            };
+            found.needed = strings(elf::DT_NEEDED).collect();
+            [found.soname, found.rpath, found.runpath] =
+                [elf::DT_SONAME, elf::DT_RPATH, elf::DT_RUNPATH].map(|tag| strings(tag).next());
+            // A file without section headers still starts, and then only this much is known of it.
+            if let Ok(sections) = header.sections(endian, data) {
+                found.read_sections(&sections, endian, data, symbols);
+            }
+        }
+        Some(found)
+    }
+
+    fn read_sections<'d, H: FileHeader, R: ReadRef<'d>>(
+        &mut self,
+        sections: &SectionTable<'d, H, R>,
+        endian: H::Endian,
+        data: R,
+        symbols: Symbols,
+    ) -> Option<()> {
+        if let Some((needs, link)) = sections.gnu_verneed(endian, data).ok()? {
+            let strings = sections.strings(endian, data, link).ok()?;
+            for (need, versions) in needs.map_while(Result::ok).take(256) {
+                let required = versions
+                    .map_while(Result::ok)
+                    .take(256)
+                    .filter(|version| version.vna_flags.get(endian).0 & 2 == 0);
+                for version in required {
+                    self.versions_needed.push((
+                        text(need.file(endian, strings).ok()?),
+                        text(version.name(endian, strings).ok()?),
+                    ));
+                }
+            }
+        }
+        if let Some((definitions, link)) = sections.gnu_verdef(endian, data).ok()? {
+            let strings = sections.strings(endian, data, link).ok()?;
+            for (_, mut names) in definitions.map_while(Result::ok).take(MOST_NAMES) {
+                self.versions_defined
+                    .insert(text(names.next().ok()??.name(endian, strings).ok()?));
+            }
+        }
+        if symbols == Symbols::Read {
+            let table = sections.symbols(endian, data, elf::SHT_DYNSYM).ok()?;
+            for symbol in table.iter().skip(1).take(1 << 20) {
+                let name = text(table.symbol_name(endian, symbol).ok()?);
+                if !symbol.is_undefined(endian) {
+                    self.exports.insert(name);
+                } else if !symbol.is_weak() && !name.is_empty() {
+                    self.imports.push(name);
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+pub(crate) fn glibc_number(version: &str) -> Option<Vec<u32>> {
+    version
+        .strip_prefix("GLIBC_")?
+        .split('.')
+        .map(|part| part.parse().ok())
+        .collect()
+}
+
+pub(crate) fn dotted(number: &[u32]) -> String {
+    number
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(".")
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

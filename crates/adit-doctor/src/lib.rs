@@ -1,0 +1,41 @@
+//! Why a Terraform plugin will not start, or a run hangs.
+//!
+//! Start at [`examine`], [`read_log`] and [`find_hang`], which each give a [`Report`]. This crate
+//! reads files, logs and `/proc`. It must never run what it inspects, and has no network. It is
+//! internal to adit and offers no stable interface.
+
+mod blob;
+mod cause;
+mod elf;
+mod format;
+mod hang;
+mod host;
+mod image;
+mod loader;
+mod lock;
+mod log;
+mod nested;
+mod places;
+mod proc;
+mod program;
+mod report;
+mod survey;
+mod system;
+
+pub use cause::Cause;
+pub use hang::find_hang;
+pub use log::read_log;
+pub use report::{Certainty, Finding, Report};
+pub use survey::examine;
+pub use system::System;
+
+/// Decodes `bytes` as an executable, with all that is nested in it. For fuzzing.
+pub fn examine_bytes(bytes: &[u8]) -> Report {
+    let mut report = Report::default();
+    program::check(
+        &program::Program::new("input".to_owned(), blob::Blob::from(bytes.to_vec())),
+        &System::host(),
+        &mut report,
+    );
+    report
+}

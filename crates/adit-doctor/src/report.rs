@@ -1,0 +1,142 @@
+//! What was found.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::Cause;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// Likeliest first.
+    pub findings: Vec<Finding>,
+    /// What could not be read or judged. With any, nothing may be called healthy.
+    pub unchecked: Vec<String>,
+    /// Worth knowing, and no fault.
+    pub notes: Vec<String>,
+    pub fixed: Vec<String>,
+    /// How many programs were examined.
+    pub checked: usize,
+    /// Whether the providers at hand are for another platform than the root.
+    #[serde(skip)]
+    pub is_for_other_platform: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub cause: Cause,
+    pub certainty: Certainty,
+    pub file: Option<String>,
+    pub evidence: String,
+    pub fix: String,
+    /// A file that only needs its execute bit.
+    #[serde(skip)]
+    pub(crate) repairable: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Certainty {
+    Proved,
+    Possible,
+}
+
+impl Finding {
+    pub(crate) fn new(cause: Cause, evidence: impl Into<String>) -> Self {
+        Self {
+            cause,
+            certainty: Certainty::Proved,
+            file: None,
+            evidence: evidence.into(),
+            fix: cause.describe()[3].to_owned(),
+            repairable: None,
+        }
+    }
+
+    pub(crate) fn possible(mut self) -> Self {
+        self.certainty = Certainty::Possible;
+        self
+    }
+
+    pub(crate) fn at(mut self, file: impl std::fmt::Display) -> Self {
+        self.file = Some(file.to_string());
+        self
+    }
+
+    pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = fix.into();
+        self
+    }
+}
+
+impl Report {
+    pub(crate) fn add(&mut self, finding: Finding) {
+        if !self.findings.contains(&finding) {
+            let place = self
+                .findings
+                .partition_point(|other| other.certainty <= finding.certainty);
+            self.findings.insert(place, finding);
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other
+            .findings
+            .into_iter()
+            .for_each(|finding| self.add(finding));
+        self.unchecked.extend(other.unchecked);
+        self.notes.extend(other.notes);
+    }
+
+    /// Adds what a log says to this report on the files. Where the files explain the log, or rule a
+    /// guess out, the guess is dropped.
+    pub fn settle(&mut self, mut log: Self) {
+        let in_files = |cause| self.findings.iter().any(|finding| finding.cause == cause);
+        let is_explained = log.findings.iter().any(|finding| in_files(finding.cause));
+        let is_thorough = self.checked > 0 && self.unchecked.is_empty();
+        let is_ruled_out = |finding: &Finding| {
+            finding.certainty == Certainty::Possible
+                && (is_explained || is_thorough && finding.cause.shows_in_files())
+        };
+        let (dropped, kept): (Vec<_>, Vec<_>) = log
+            .findings
+            .drain(..)
+            .filter(|finding| !in_files(finding.cause))
+            .partition(is_ruled_out);
+        if !is_explained && !dropped.is_empty() {
+            let ids: Vec<&str> = dropped.iter().map(|finding| finding.cause.id()).collect();
+            self.notes.push(format!("On this system the files rule out {}. If the log is from another, give that one as --root.", ids.join(", ")));
+        }
+        // With nothing else to offer, the log's own guesses are better than silence.
+        log.findings = if kept.is_empty() && self.findings.is_empty() {
+            dropped
+        } else {
+            kept
+        };
+        self.merge(log);
+    }
+
+    /// Makes the repairs that are safe. A provider's bytes are never changed: the lock file would refuse it.
+    pub fn repair(&mut self) {
+        for finding in std::mem::take(&mut self.findings) {
+            let Some(path) = &finding.repairable else {
+                self.findings.push(finding);
+                continue;
+            };
+            let repaired = fs_err::metadata(path).and_then(|metadata| {
+                let mode = metadata.permissions().mode();
+                fs_err::set_permissions(path, PermissionsExt::from_mode(mode | (mode & 0o444) >> 2))
+            });
+            match repaired {
+                Ok(()) => self
+                    .fixed
+                    .push(format!("made {} executable", path.display())),
+                Err(error) => {
+                    self.notes.push(format!("Cannot repair: {error}"));
+                    self.findings.push(finding);
+                }
+            }
+        }
+    }
+}
