@@ -9,14 +9,29 @@
 #           lacks as well. The system's release pins the version, since the package has to match its C library.
 tool_table() {
     cat <<'TABLE'
+ansible              pypi    ansible==12.3.0 boto3==1.45.8
 aws-cli              conda   aws-session-manager-plugin=1.2.398.0
-openssh              conda   openssh=10.5p1 nss_wrapper=1.1.16
+busybox              debian  busybox
+go                   conda   go-nocgo=1.26.3
+ministack            pypi    ministack==1.5.33
+moto                 pypi    moto[server]==5.2.7
+musl                 debian  musl musl-dev musl-tools
+mysql                conda   mysql-server=9.6.0 mysql-client=9.6.0
+openssh              conda   openssh=10.5p1 nss_wrapper=1.1.16 rsync=3.4.4
 opentofu             conda   opentofu=1.11.5
 postgresql           conda   postgresql=18.6
 postgresql-provider  conda   terraform-provider-postgresql=1.26.0
-shellcheck           conda   shellcheck=0.11.0
+providers            conda   terraform-provider-null=3.3.0 terraform-provider-random=3.9.0 terraform-provider-tls=4.3.0
+sudo                 debian  sudo
 terraform            conda   terraform=1.15.5
 terraform-1.5        conda   terraform=1.5.7
+tinyproxy            debian  tinyproxy-bin
+valkey               conda   valkey-server=9.1.0
+
+actionlint           conda   actionlint=1.7.12
+aws-provider         conda   terraform-provider-aws=6.46.0
+cargo-deny           conda   cargo-deny=0.19.0
+shellcheck           conda   shellcheck=0.11.0
 TABLE
 }
 
@@ -25,8 +40,9 @@ mkdir -p "$repository/target/tools"
 # Packages have their location written into them, so it must not depend on a symbolic link.
 tools=$(cd "$repository/target/tools" && pwd -P)
 
-all_tools() {
-    tool_table | cut -d ' ' -f 1
+# The table's first paragraph. The rest is for linting and benchmarks.
+test_tools() {
+    tool_table | sed '/^$/,$d' | cut -d ' ' -f 1
 }
 
 install_tools() {

@@ -2,12 +2,12 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write as _};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use adit_core::{Error, Reporter, Result, text};
+use adit_core::{Error, Locked, Reporter, Result, text};
 use anstyle::{AnsiColor, Style};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
 pub struct Console {
@@ -45,7 +45,7 @@ impl Console {
             // If stderr is closed there is nowhere to say so.
             let _ = writeln!(anstream::stderr(), "{line}");
         };
-        match &*self.status() {
+        match &*self.status.locked() {
             Some(status) => status.suspend(write),
             None => write(),
         }
@@ -55,14 +55,29 @@ impl Console {
         self.note(render("error", AnsiColor::Red, error));
     }
 
-    pub fn clear_progress(&self) {
-        if let Some(status) = self.status().take() {
-            status.finish_and_clear();
+    /// Shows a bar in place of any spinner.
+    pub fn bytes_done(&self, done: u64, total: u64) {
+        let mut status = self.status.locked();
+        if let Some(spinner) = status.take_if(|status| status.length().is_none()) {
+            spinner.finish_and_clear();
         }
+        let style = || {
+            ProgressStyle::with_template(
+                "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
+            )
+        };
+        let bar = status.get_or_insert_with(|| {
+            ProgressBar::new(total)
+                .with_style(style().unwrap_or_else(|_| ProgressStyle::default_bar()))
+        });
+        bar.set_length(total);
+        bar.set_position(done);
     }
 
-    fn status(&self) -> MutexGuard<'_, Option<ProgressBar>> {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn clear_progress(&self) {
+        if let Some(status) = self.status.locked().take() {
+            status.finish_and_clear();
+        }
     }
 }
 
@@ -77,13 +92,20 @@ impl Reporter for Console {
             spinner.enable_steady_tick(Duration::from_millis(120));
             spinner
         };
-        self.status()
+        self.status
+            .locked()
             .get_or_insert_with(spinner)
             .set_message(text::printable(message));
     }
 
     fn progress_done(&self) {
-        self.clear_progress();
+        if let Some(spinner) = self
+            .status
+            .locked()
+            .take_if(|status| status.length().is_none())
+        {
+            spinner.finish_and_clear();
+        }
     }
 
     fn warn(&self, warning: &Error) {

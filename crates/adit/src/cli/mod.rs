@@ -1,14 +1,31 @@
 //! The command line: one module per command, each with its `Args` and its `run`.
 
 mod aws_args;
-mod console;
+pub mod console;
+mod cp;
+mod doctor;
+mod exec;
 mod exit;
-mod signals;
+mod fleet;
+mod forward_spec;
+mod generate;
+mod install;
+mod invoke;
+mod ls;
+pub mod proxy;
+mod rotate;
+mod session_args;
+mod shell;
+pub mod signals;
+mod stdin;
+pub mod terminal;
+mod tunnel;
 
-use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use adit_core::{Error, Result};
 use clap::{Parser, Subcommand};
@@ -16,28 +33,53 @@ use clap::{Parser, Subcommand};
 use self::console::Console;
 use self::exit::{Codes, Exit};
 
+const TARGETS: &str = "A TARGET is an id (i-…, mi-…, ecs:…), a Name tag, or tag:Key=Value. Where commands run, USER@ may stand in front.";
+
 /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, safe password
 /// changes, and a doctor for Terraform plugins.
 #[derive(Parser)]
-#[command(name = "adit", version, max_term_width = 100)]
-struct Cli {
+#[command(name = "adit", version, max_term_width = 100, after_help = TARGETS)]
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Install(install::Args),
+    Ls(ls::Args),
+    Tunnel(tunnel::Args),
+    Proxy(proxy::Args),
+    Shell(shell::Args),
+    Exec(exec::Args),
+    Cp(cp::Args),
+    Invoke(invoke::Args),
+    Rotate(rotate::Args),
+    Doctor(doctor::Args),
+    Generate(generate::Args),
+}
 
 impl Command {
     async fn run(self, console: &Arc<Console>) -> Result<Exit> {
-        match self {}
+        match self {
+            Self::Install(args) => args.run(console),
+            Self::Ls(args) => Box::pin(args.run(console)).await,
+            Self::Tunnel(args) => Box::pin(args.run(console)).await,
+            Self::Proxy(args) => Box::pin(args.run(console)).await,
+            Self::Shell(args) => Box::pin(args.run(console)).await,
+            Self::Exec(args) => Box::pin(args.run(console)).await,
+            Self::Cp(args) => Box::pin(args.run(console)).await,
+            Self::Invoke(args) => Box::pin(args.run(console)).await,
+            Self::Rotate(args) => Box::pin(args.run(console)).await,
+            Self::Doctor(args) => Box::pin(args.run(console)).await,
+            Self::Generate(args) => args.run(console),
+        }
     }
 }
 
-pub fn main() -> ExitCode {
-    let arguments: Vec<OsString> = env::args_os().collect();
-    let codes = Codes::of(&arguments);
-    let cli = match Cli::try_parse_from(&arguments) {
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    let codes = Codes::of(arguments);
+    let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
             // If stderr is closed there is nowhere to say so.
@@ -52,7 +94,7 @@ pub fn main() -> ExitCode {
     };
     crate::logging::start("ADIT_LOG");
     let console = Arc::new(Console::new());
-    let outcome = block_on(cli.command.run(&console));
+    let outcome = crate::block_on(cli.command.run(&console));
     console.clear_progress();
     outcome
         .unwrap_or_else(|error| {
@@ -62,13 +104,36 @@ pub fn main() -> ExitCode {
         .into()
 }
 
-fn block_on(work: impl Future<Output = Result<Exit>>) -> Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(|error| Error::caused("cannot start", &error))?;
-    let outcome = runtime.block_on(work);
-    // A thread may be blocked on stdin for ever.
-    runtime.shutdown_background();
-    outcome
+/// For clap, which would show an error without its hint.
+fn parse<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error| format!("{error:#}"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    adit_core::duration::parse(text).map_err(|error| format!("{error:#}"))
+}
+
+fn key_value(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Columns padded to their widest cell.
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        let cells: Vec<String> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
+        adit_core::text::printable(cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -2,6 +2,7 @@
 
 use adit_core::{Error, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::exit::Exit;
 
@@ -21,6 +22,17 @@ impl StopSignals {
             terminate: listen(SignalKind::terminate())?,
             hangup: listen(SignalKind::hangup())?,
         })
+    }
+
+    /// A token that the first of them cancels.
+    pub fn into_token(mut self) -> CancellationToken {
+        let token = CancellationToken::new();
+        let guard = token.clone().drop_guard();
+        tokio::spawn(async move {
+            self.next().await;
+            drop(guard);
+        });
+        token
     }
 
     pub async fn next(&mut self) -> Stop {

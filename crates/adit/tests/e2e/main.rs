@@ -4,5 +4,21 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod copy;
+mod credentials;
+mod doctor;
+mod exec;
+mod fleet;
 mod harness;
+mod install;
+mod lambda;
+mod official_tools;
+mod password;
+mod provider_resources;
+mod provider_ssh;
+mod provider_tunnel;
+mod scripts;
+mod second_opinion;
+mod shell;
 mod support;
+mod tunnel;

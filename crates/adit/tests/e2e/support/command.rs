@@ -144,6 +144,26 @@ impl Child {
         Pid::from_child(&self.inner)
     }
 
+    pub fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.inner.id()))
+            .unwrap()
+            .count()
+    }
+
+    /// A field of its status in /proc, in KiB.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.inner.id())).unwrap();
+        status
+            .split_once(field)
+            .unwrap()
+            .1
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
     pub fn take_stdin(&mut self) -> ChildStdin {
         self.inner.stdin.take().expect("made with open_stdin")
     }

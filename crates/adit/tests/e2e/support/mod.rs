@@ -12,14 +12,18 @@
 
 #![allow(dead_code, reason = "a toolbox, of which each test uses a part")]
 
+pub mod aws;
 pub mod command;
+pub mod databases;
 pub mod home;
 pub mod leaks;
 pub mod output;
 pub mod ports;
 pub mod postgres;
 pub mod processes;
+pub mod servers;
 pub mod sshd;
+pub mod terminal;
 pub mod terraform;
 pub mod tools;
 

@@ -28,6 +28,18 @@ impl Process {
     }
 }
 
+/// Searches what `ps` would show of every process, here and on the sandbox's instances.
+#[track_caller]
+pub fn assert_in_no_arguments(secret: &str) {
+    for entry in fs::read_dir("/proc").unwrap().flatten() {
+        super::leaks::assert_absent(
+            secret,
+            "a process's arguments",
+            fs::read(entry.path().join("cmdline")).unwrap_or_default(),
+        );
+    }
+}
+
 pub fn marked(home: &Path) -> Vec<Process> {
     let mark = format!("{MARK}={}", home.display());
     let read = |folder: PathBuf| {

@@ -119,6 +119,14 @@ impl<'a> Workspace<'a> {
         }
     }
 
+    /// Replaces text in main.tf.
+    #[track_caller]
+    pub fn edit(&self, from: &str, to: &str) {
+        let before = fs::read_to_string(self.join("main.tf")).unwrap();
+        assert!(before.contains(from), "no {from:?} in {before}");
+        self.write("main.tf", before.replace(from, to));
+    }
+
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         self.home.write(self.join(path), content)
     }

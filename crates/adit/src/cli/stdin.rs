@@ -1,0 +1,48 @@
+//! Input that is read whole.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+
+use adit_core::{Error, Result, text};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// `-` is stdin. Stops reading just past `limit`.
+pub fn read(path: &Path, what: &str, limit: usize) -> Result<Vec<u8>> {
+    let refuse = |error: io::Error| Error::usage(format!("cannot read {what}: {error}"));
+    let source: Box<dyn Read> = if path == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::<File>::new(fs_err::File::open(path).map_err(refuse)?.into())
+    };
+    let mut bytes = Vec::new();
+    source
+        .take(limit as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(refuse)?;
+    if bytes.len() > limit {
+        return Err(Error::usage(format!(
+            "{what} is larger than the limit of {limit} bytes"
+        )));
+    }
+    Ok(bytes)
+}
+
+/// `limit` is for the text as UTF-8, and UTF-16 takes twice the room.
+pub fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
+    Ok(text::decode(&read(path, what, 2 * limit + 2)?, what)?.into_owned())
+}
+
+/// Whether stdin has input or has ended. A CI job's stdin is often a pipe that does neither.
+pub fn is_ready() -> bool {
+    let stdin = io::stdin();
+    !stdin.is_terminal()
+        && poll(
+            &mut [PollFd::new(&stdin, PollFlags::IN)],
+            Some(&Timespec {
+                tv_sec: 1,
+                tv_nsec: 0,
+            }),
+        )
+        .is_ok_and(|ready| ready > 0)
+}

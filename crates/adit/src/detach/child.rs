@@ -1,0 +1,122 @@
+//! The detached process.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use adit_aws::Aws;
+use adit_core::{Error, Reporter, Result};
+use adit_remote::forward::Forward;
+use adit_remote::{Remote, Tunnel, Wait};
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::{Briefing, Life, News, Order, Running};
+use crate::cli::signals::StopSignals;
+use crate::platform;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn main() -> ExitCode {
+    // Out of the terminal's reach: after a Ctrl-C, Terraform still needs the tunnel to finish up.
+    let _ = rustix::process::setsid();
+    platform::allow_many_connections();
+    match crate::block_on(run()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(&News::Failed(error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run() -> Result<()> {
+    let mut signals = StopSignals::listen()?;
+    let mut from_parent = BufReader::new(tokio::io::stdin()).lines();
+    let line = from_parent
+        .next_line()
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let Briefing {
+        aws,
+        settings,
+        order,
+        claim,
+    } = serde_json::from_str(&line)
+        .map_err(|_| Error::usage("this argument is for adit's own use"))?;
+    let remote = Remote::new(Aws::take_over(aws).await?, settings, Arc::new(Parent))?;
+    let serve = async {
+        let tunnels = tokio::select! {
+            tunnels = open(&remote, &order) => tunnels?,
+            _ = from_parent.next_line() => return Ok(()),
+        };
+        let running = Running {
+            pid: std::process::id(),
+            addresses: tunnels.iter().map(Tunnel::address).collect(),
+        };
+        let claim = claim.and_then(|path| hold(&path, &running));
+        tell(&News::Ready(running));
+        while match order.life {
+            Life::With(owner) => platform::is_running(owner),
+            Life::UntilIdle(limit) => tunnels.iter().any(|tunnel| tunnel.idle_time() < limit),
+        } {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+        drop(claim);
+        futures_util::future::try_join_all(tunnels.into_iter().map(Tunnel::close))
+            .await
+            .map(drop)
+    };
+    let outcome = tokio::select! {
+        outcome = serve => outcome,
+        _ = signals.next() => Ok(()),
+    };
+    remote.shutdown().await;
+    outcome
+}
+
+async fn open(remote: &Remote, order: &Order) -> Result<Vec<Tunnel>> {
+    let mut tunnels = Vec::new();
+    for (listen, route) in &order.forwards {
+        let tunnel = Tunnel::open(listen, Forward::new(remote, route.clone())?).await?;
+        if order.must_connect {
+            tunnel.forward().prepare(Wait::new(route.wait)).await?;
+        } else {
+            tunnel.forward().try_quickly().await?;
+        }
+        tunnels.push(tunnel);
+    }
+    Ok(tunnels)
+}
+
+/// Dropping the file removes it.
+fn hold(path: &Path, running: &Running) -> Option<NamedTempFile> {
+    let file = tempfile::Builder::new()
+        .prefix(path.file_name()?)
+        .rand_bytes(0)
+        .tempfile_in(path.parent()?)
+        .ok()?;
+    file.as_file().try_lock().ok()?;
+    serde_json::to_writer(&file, running).ok().map(|()| file)
+}
+
+struct Parent;
+
+impl Reporter for Parent {
+    fn progress(&self, message: &str) {
+        tell(&News::Progress(message.to_owned()));
+    }
+
+    fn warn(&self, warning: &Error) {
+        tell(&News::Warning(warning.clone()));
+    }
+}
+
+/// Once the tunnel is ready nobody listens, and the write fails.
+fn tell(news: &News) {
+    let _ = serde_json::to_writer(io::stdout(), news).map(|()| writeln!(io::stdout()));
+}

@@ -1,0 +1,148 @@
+//! Tunnels in a process of their own, for Terraform before 1.10: it shuts a provider down just
+//! before the provisioner that needs its tunnel starts.
+
+pub mod child;
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use adit_aws::Handover;
+use adit_core::{Error, Reporter, Result};
+use adit_remote::forward::Route;
+use adit_remote::tunnel::Listen;
+use adit_remote::{Remote, Settings};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::platform;
+
+pub const ARGUMENT: &str = "--serve-detached-tunnel";
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub forwards: Vec<(Listen, Route)>,
+    pub life: Life,
+    /// Whether an instance that cannot be reached now is an error, or only a warning.
+    pub must_connect: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Life {
+    /// As long as this process.
+    With(i32),
+    UntilIdle(Duration),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Running {
+    pub pid: u32,
+    pub addresses: Vec<SocketAddr>,
+}
+
+/// Goes to the child through a pipe, so that the credentials are in no argument or variable.
+#[derive(Serialize, Deserialize)]
+struct Briefing {
+    aws: Handover,
+    settings: Settings,
+    order: Order,
+    claim: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum News {
+    Progress(String),
+    Warning(Error),
+    Ready(Running),
+    Failed(Error),
+}
+
+/// The nearest Terraform or OpenTofu above this process.
+pub fn terraform_above() -> Option<i32> {
+    let is_core = |name: &str| {
+        name.starts_with("tofu")
+            || name.starts_with("terraform") && !name.starts_with("terraform-provi")
+    };
+    let mut id = rustix::process::getppid()?.as_raw_nonzero().get();
+    loop {
+        let process = platform::process(id)?;
+        if is_core(&process.name) {
+            return Some(id);
+        }
+        id = process.parent;
+    }
+}
+
+/// Returns once the tunnel works. The child holds none of this process's descriptors.
+pub async fn start(remote: &Remote, order: Order, reporter: &dyn Reporter) -> Result<Running> {
+    let claim = claim_path(remote, &order);
+    if let Some(running) = claim.as_ref().and_then(already_running) {
+        return Ok(running);
+    }
+    let failed =
+        |error: &dyn std::error::Error| Error::caused("cannot start the tunnel's process", error);
+    let briefing = Briefing {
+        aws: remote.aws().hand_over().await?,
+        settings: remote.settings().clone(),
+        order,
+        claim,
+    };
+    let briefing = serde_json::to_vec(&briefing).map_err(|error| failed(&error))?;
+
+    platform::keep_descriptors_from_children();
+    let program = std::env::current_exe().map_err(|error| failed(&error))?;
+    let mut command = tokio::process::Command::new(program);
+    command
+        .arg0("adit")
+        .arg(ARGUMENT)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command.spawn().map_err(|error| failed(&error))?;
+    // The pipe stays open until the tunnel is ready: its end tells the child that nobody is waiting.
+    if let Some((stdin, stdout)) = child.stdin.as_mut().zip(child.stdout.take()) {
+        stdin
+            .write_all(&[&briefing[..], b"\n"].concat())
+            .await
+            .map_err(|error| failed(&error))?;
+        let mut lines = BufReader::new(stdout).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            match serde_json::from_str(&line).map_err(|error| failed(&error))? {
+                News::Progress(message) => reporter.progress(&message),
+                News::Warning(warning) => reporter.warn(&warning),
+                News::Ready(running) => return Ok(running),
+                News::Failed(error) => return Err(error),
+            }
+        }
+    }
+    Err(Error::failed("the tunnel's process ended without a word"))
+}
+
+/// One run may read a data source twice, and the second time its fixed port is taken. So the child
+/// keeps a locked file whose name stands for the run and the tunnel.
+fn claim_path(remote: &Remote, order: &Order) -> Option<PathBuf> {
+    let Life::With(owner) = order.life else {
+        return None;
+    };
+    order
+        .forwards
+        .iter()
+        .any(|(listen, _)| listen.port != 0)
+        .then_some(())?;
+    let key = serde_json::to_vec(&(remote.aws().region(), &order.forwards)).ok()?;
+    let digest = adit_remote::files::sha256(&key[..]).ok()?;
+    Some(std::env::temp_dir().join(format!("adit-tunnel-{owner}-{}", &digest[..16])))
+}
+
+fn already_running(claim: &PathBuf) -> Option<Running> {
+    let is_own = claim
+        .symlink_metadata()
+        .is_ok_and(|found| found.is_file() && found.uid() == rustix::process::geteuid().as_raw());
+    let file = File::open(claim)
+        .ok()
+        .filter(|file| is_own && file.try_lock_shared().is_err())?;
+    serde_json::from_reader(file).ok()
+}

@@ -1,0 +1,270 @@
+//! A stand-in for `session-manager-plugin`, as the aws CLI, Packer and Ansible call it:
+//! `RESPONSE REGION StartSession [PROFILE [REQUEST [ENDPOINT]]]`.
+//!
+//! Programs parse the lines on stdout, so those are the official plugin's.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use adit_aws::{Aws, Options, Service};
+use adit_core::{Error, Reporter, Result};
+use adit_remote::forward::{Connection, Mux};
+use adit_remote::session::{Established, Output, PortMode, Session, Ticket};
+use adit_remote::tunnel::{self, Listen};
+use adit_remote::{Remote, Settings};
+use serde_json::Value;
+use tokio::net::{TcpListener, UnixListener};
+use tokio_util::either::Either;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::console::Console;
+use crate::cli::proxy;
+use crate::cli::signals::StopSignals;
+use crate::cli::terminal::{self, Keyboard};
+
+pub const NAME: &str = "session-manager-plugin";
+/// Past 1.2.497.0, the aws CLI keeps the token out of the arguments.
+const VERSION: &str = "1.2.764.0";
+const RESPONSE_VARIABLE: &str = "AWS_SSM_START_SESSION_RESPONSE";
+
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    crate::logging::start("ADIT_LOG");
+    let console = Arc::new(Console::new());
+    let arguments: Vec<_> = arguments
+        .iter()
+        .map(|argument| argument.to_string_lossy())
+        .collect();
+    let outcome = match arguments.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
+        [] => console.data("adit stands in for the Session Manager plugin here. Start a session with the AWS CLI.").map(|()| 0),
+        ["--version"] => console.data(VERSION).map(|()| 0),
+        [response, region, "StartSession", ref rest @ ..] => read_call(response, region, rest).and_then(|call| crate::block_on(run(call, &console))),
+        _ => Err(Error::usage("expected RESPONSE REGION StartSession [PROFILE [REQUEST [ENDPOINT]]]")),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        // basti looks for "address already in use" on stdout.
+        if error.summary().starts_with("cannot listen") {
+            let _ = console.data(format!(
+                "Cannot perform start session: {}",
+                error.summary().to_lowercase()
+            ));
+        }
+        console.error(&error);
+        255
+    }))
+}
+
+struct Call {
+    ticket: Ticket,
+    target: String,
+    options: Options,
+}
+
+fn read_call(response: &str, region: &str, rest: &[&str]) -> Result<Call> {
+    let from_variable = response
+        .starts_with(RESPONSE_VARIABLE)
+        .then(|| env::var(response).unwrap_or_default());
+    let response: Value =
+        serde_json::from_str(from_variable.as_deref().unwrap_or(response)).unwrap_or_default();
+    let argument = |place: usize| {
+        rest.get(place)
+            .filter(|text| !text.is_empty())
+            .map(|text| (*text).to_owned())
+    };
+    let request = serde_json::from_str(&argument(1).unwrap_or_default()).unwrap_or_default();
+    // ECS spells its keys in lower camel case.
+    let field = |object: &Value, name: &str| {
+        let (_, value) = object
+            .as_object()?
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+        value.as_str().map(str::to_owned)
+    };
+    let required = |name| {
+        field(&response, name).ok_or_else(|| {
+            Error::usage(format!(
+                "the StartSession response is not JSON, or has no {name}"
+            ))
+        })
+    };
+    let ticket = Ticket {
+        session_id: required("SessionId")?,
+        token: required("TokenValue")?.into(),
+        url: required("StreamUrl")?,
+    };
+    let target = field(&request, "Target").unwrap_or_else(|| "the instance".to_owned());
+    // ECS passes its own endpoint here, and Packer the websocket's.
+    let endpoint = argument(2).filter(|url| url.starts_with("http") && !target.starts_with("ecs:"));
+    let endpoints = endpoint
+        .map(|url| (Service::Ssm, url))
+        .into_iter()
+        .collect();
+    Ok(Call {
+        ticket,
+        target,
+        options: Options {
+            region: Some(region.to_owned()),
+            profile: argument(0),
+            endpoints,
+            ..Options::default()
+        },
+    })
+}
+
+async fn run(call: Call, console: &Arc<Console>) -> Result<u8> {
+    let mut signals = StopSignals::listen()?;
+    let remote = Remote::new(
+        Aws::load(call.options).await?,
+        Settings::default(),
+        console.clone(),
+    )?;
+    let id = call.ticket.session_id.clone();
+    console.data(format!("\nStarting session with SessionId: {id}"))?;
+    let outcome = tokio::select! {
+        outcome = serve(remote.adopt_session(&call.target, call.ticket), &id, console) => outcome,
+        _ = signals.next() => console.data(format!("\n\nExiting session with sessionId: {id}.\n")).map(|()| 0),
+    };
+    remote.shutdown().await;
+    outcome
+}
+
+async fn serve(mut session: Session, id: &str, console: &Arc<Console>) -> Result<u8> {
+    // With no deadline: a command without output says nothing until it ends.
+    let (code, reason) = match session.receiver.next().await? {
+        Output::Established(established) => {
+            if !established.message.is_empty() {
+                console.data(established.message.trim_end())?;
+            }
+            let destination = format!(
+                "port {}",
+                established.property("portNumber").unwrap_or_default()
+            );
+            match established.port_mode() {
+                // The stream is the peer's alone, so there is no closing line.
+                Some(PortMode::Stream) => {
+                    return proxy::carry(Connection::whole(session, destination))
+                        .await
+                        .map(|()| 0);
+                }
+                Some(mode) => (
+                    0,
+                    forward(session, mode, &established, destination, id, console).await?,
+                ),
+                None => {
+                    let end = terminal::attach(session, Keyboard::Verbatim).await?;
+                    (end.code.unwrap_or(0), end.reason)
+                }
+            }
+        }
+        Output::Closed(reason) => (0, reason),
+        _ => (0, String::new()),
+    };
+    let parting = if reason.is_empty() {
+        format!("Exiting session with sessionId: {id}.")
+    } else {
+        format!("SessionId: {id} : {reason}")
+    };
+    console.data(format!("\n\n{parting}\n")).map(|()| code)
+}
+
+/// Like the official plugin, and unlike `adit tunnel`, this lets every local user connect.
+async fn forward(
+    session: Session,
+    mode: PortMode,
+    established: &Established,
+    destination: String,
+    id: &str,
+    console: &Arc<Console>,
+) -> Result<String> {
+    let (listener, _socket_file) = listen(established, id, console).await?;
+    crate::platform::allow_many_connections();
+    console.data("Waiting for connections...")?;
+    let PortMode::Mux { needs_keepalive } = mode else {
+        let peer = accept(&listener).await?;
+        return carry(Connection::whole(session, destination), peer)
+            .await
+            .map(|()| String::new());
+    };
+    let mux = Mux::new(session, needs_keepalive, destination);
+    let mut is_first = true;
+    loop {
+        let peer = tokio::select! {
+            peer = accept(&listener) => peer?,
+            end = mux.ended() => return Ok(end.details().join(" ")),
+        };
+        if std::mem::take(&mut is_first) {
+            console.data(format!("\nConnection accepted for session [{id}]"))?;
+        }
+        let (connection, console) = (Arc::clone(&mux).open().await?, Arc::clone(console));
+        tokio::spawn(async move {
+            carry(connection, peer)
+                .await
+                .inspect_err(|error| console.warn(error))
+        });
+    }
+}
+
+type Listener = Either<TcpListener, UnixListener>;
+type Peer = Either<tokio::net::TcpStream, tokio::net::UnixStream>;
+
+async fn listen(
+    established: &Established,
+    id: &str,
+    console: &Console,
+) -> Result<(Listener, Option<tempfile::TempPath>)> {
+    let refuse = |error: std::io::Error| Error::caused("cannot listen", &error);
+    if let Some(path) = established
+        .property("localUnixSocket")
+        .filter(|_| established.property("localConnectionType") == Some("unix"))
+    {
+        let listener = UnixListener::bind(path).map_err(refuse)?;
+        console.data(format!("Unix socket {path} opened for sessionId {id}."))?;
+        return Ok((
+            Either::Right(listener),
+            tempfile::TempPath::try_from_path(path).ok(),
+        ));
+    }
+    let port = established
+        .property("localPortNumber")
+        .and_then(|port| port.parse().ok())
+        .unwrap_or(0);
+    let listener = Listen {
+        port,
+        ..Listen::default()
+    }
+    .bind()
+    .await?;
+    console.data(format!(
+        "Port {} opened for sessionId {id}.",
+        listener.local_addr().map_err(refuse)?.port()
+    ))?;
+    Ok((Either::Left(listener), None))
+}
+
+async fn accept(listener: &Listener) -> Result<Peer> {
+    match listener {
+        Either::Left(listener) => listener
+            .accept()
+            .await
+            .map(|(stream, _)| Either::Left(stream)),
+        Either::Right(listener) => listener
+            .accept()
+            .await
+            .map(|(stream, _)| Either::Right(stream)),
+    }
+    .map_err(|error| Error::caused("cannot accept a connection", &error))
+}
+
+async fn carry(connection: Connection, peer: Peer) -> Result<()> {
+    let never = CancellationToken::new();
+    match peer {
+        Either::Left(mut stream) => tunnel::carry(connection, &mut stream, &never)
+            .await
+            .inspect_err(|_| drop(stream.set_zero_linger())),
+        Either::Right(mut stream) => {
+            let (reader, writer) = stream.split();
+            connection.carry(reader, writer, || false, &never).await
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The provider block.
+
+use adit_aws::{AssumeRole, Keys, Options, Service, WebIdentity};
+use adit_core::{Error, duration};
+use adit_remote::Settings;
+use adit_tfplugin::{Attr, List, Map, block};
+
+use super::support::{Checked, Diagnose, diagnostic, parse};
+
+block! {
+    /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, and
+    /// crash-safe password changes.
+    ///
+    /// The provider block is optional. What it leaves out comes from the standard AWS chain, and its
+    /// AWS arguments are spelled as in hashicorp/aws.
+    pub struct Config {
+        /// The AWS region.
+        region: String [optional],
+        /// A profile from the shared files.
+        profile: String [optional],
+        /// With `secret_key`, in place of the standard chain.
+        access_key: String [optional],
+        /// Goes with `access_key`.
+        secret_key: String [optional, sensitive],
+        /// The session token of temporary keys.
+        token: String [optional, sensitive],
+        /// In place of `~/.aws/config`.
+        shared_config_files: List<String> [optional],
+        /// In place of `~/.aws/credentials`.
+        shared_credentials_files: List<String> [optional],
+        /// Refuse to work in any other account.
+        allowed_account_ids: List<String> [optional],
+        /// Sent with every StartSession, for auditors. Up to 256 characters.
+        reason: String [optional],
+        /// The session document that commands and files go through. It must take a `command` parameter. Default `AWS-StartInteractiveCommand`.
+        command_document: String [optional],
+        assume_role: List<Role> [optional],
+        assume_role_with_web_identity: List<WebIdentityRole> [optional],
+        endpoints: List<Endpoints> [optional],
+    }
+}
+
+block! {
+    /// A role to assume. Repeat the block for a chain.
+    struct Role {
+        /// Without it the block does nothing.
+        role_arn: String [optional],
+        /// The session's name in CloudTrail.
+        session_name: String [optional],
+        /// How long each set of credentials lasts. They are renewed as needed.
+        duration: String [optional],
+        /// What the role's trust policy asks of outside accounts.
+        external_id: String [optional],
+        /// A JSON policy that narrows the role.
+        policy: String [optional],
+        /// Managed policies that narrow the role.
+        policy_arns: List<String> [optional],
+        /// Who is behind the session.
+        source_identity: String [optional],
+        /// Session tags.
+        tags: Map<String> [optional],
+        /// The tags that pass on to later roles.
+        transitive_tag_keys: List<String> [optional],
+    }
+}
+
+block! {
+    /// A role to assume with an OpenID Connect token, before any `assume_role`.
+    struct WebIdentityRole {
+        /// Default `AWS_ROLE_ARN`.
+        role_arn: String [optional],
+        /// Default `AWS_ROLE_SESSION_NAME`.
+        session_name: String [optional],
+        /// How long each set of credentials lasts.
+        duration: String [optional],
+        /// A JSON policy that narrows the role.
+        policy: String [optional],
+        /// Managed policies that narrow the role.
+        policy_arns: List<String> [optional],
+        /// The token itself.
+        web_identity_token: String [optional, sensitive],
+        /// A file that holds it. Default `AWS_WEB_IDENTITY_TOKEN_FILE`.
+        web_identity_token_file: String [optional],
+    }
+}
+
+block! {
+    /// URLs in place of AWS's public ones.
+    struct Endpoints {
+        /// For ElastiCache.
+        elasticache: String [optional],
+        /// For KMS.
+        kms: String [optional],
+        /// For Lambda.
+        lambda: String [optional],
+        /// For RDS.
+        rds: String [optional],
+        /// For Secrets Manager.
+        secretsmanager: String [optional],
+        /// For Systems Manager.
+        ssm: String [optional],
+        /// For the sessions' websockets, in place of the host that AWS names.
+        ssmmessages: String [optional],
+        /// For STS.
+        sts: String [optional],
+    }
+}
+
+impl Config {
+    pub(super) fn read(&self) -> Checked<(Options, Settings)> {
+        let keys = match (given(&self.access_key), given(&self.secret_key)) {
+            (Some(access_key), Some(secret)) => Some(Keys {
+                access_key,
+                secret_key: secret.into(),
+                token: given(&self.token).map(Into::into),
+            }),
+            (None, None) => None,
+            _ => {
+                return Err(
+                    diagnostic(&Error::usage("access_key and secret_key go together"))
+                        .at("access_key"),
+                );
+            }
+        };
+        if self.assume_role_with_web_identity.items().count() > 1 {
+            return Err(diagnostic(&Error::usage(
+                "there can be only one assume_role_with_web_identity block",
+            )));
+        }
+        let options = Options {
+            region: given(&self.region),
+            profile: given(&self.profile),
+            keys,
+            shared_config_files: self.shared_config_files.items().map(Into::into).collect(),
+            shared_credentials_files: self
+                .shared_credentials_files
+                .items()
+                .map(Into::into)
+                .collect(),
+            allowed_account_ids: self.allowed_account_ids.items().cloned().collect(),
+            web_identity: self
+                .assume_role_with_web_identity
+                .items()
+                .next()
+                .map(WebIdentityRole::read)
+                .transpose()?,
+            assume_roles: self
+                .assume_role
+                .items()
+                .filter_map(|role| role.read().transpose())
+                .collect::<Checked<_>>()?,
+            endpoints: self.endpoints.items().flat_map(Endpoints::read).collect(),
+            mfa_prompt: None,
+        };
+        let settings = Settings {
+            reason: given(&self.reason),
+            command_document: given(&self.command_document),
+        };
+        options.validate().diagnose()?;
+        settings.validate().at("reason")?;
+        Ok((options, settings))
+    }
+}
+
+impl Role {
+    fn read(&self) -> Checked<Option<AssumeRole>> {
+        let Some(role_arn) = given(&self.role_arn) else {
+            return Ok(None);
+        };
+        Ok(Some(AssumeRole {
+            role_arn,
+            session_name: given(&self.session_name),
+            duration: parse(&self.duration, "assume_role", duration::parse)?,
+            external_id: given(&self.external_id),
+            policy: given(&self.policy),
+            policy_arns: self.policy_arns.items().cloned().collect(),
+            source_identity: given(&self.source_identity),
+            tags: self
+                .tags
+                .members()
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            transitive_tag_keys: self.transitive_tag_keys.items().cloned().collect(),
+            mfa_serial: None,
+        }))
+    }
+}
+
+impl WebIdentityRole {
+    fn read(&self) -> Checked<WebIdentity> {
+        Ok(WebIdentity {
+            role_arn: given(&self.role_arn),
+            session_name: given(&self.session_name),
+            duration: parse(
+                &self.duration,
+                "assume_role_with_web_identity",
+                duration::parse,
+            )?,
+            policy: given(&self.policy),
+            policy_arns: self.policy_arns.items().cloned().collect(),
+            token: given(&self.web_identity_token).map(Into::into),
+            token_file: given(&self.web_identity_token_file).map(Into::into),
+        })
+    }
+}
+
+impl Endpoints {
+    fn read(&self) -> impl Iterator<Item = (Service, String)> {
+        [
+            (Service::ElastiCache, &self.elasticache),
+            (Service::Kms, &self.kms),
+            (Service::Lambda, &self.lambda),
+            (Service::Rds, &self.rds),
+            (Service::SecretsManager, &self.secretsmanager),
+            (Service::Ssm, &self.ssm),
+            (Service::SsmMessages, &self.ssmmessages),
+            (Service::Sts, &self.sts),
+        ]
+        .into_iter()
+        .filter_map(|(service, url)| Some((service, given(url)?)))
+    }
+}
+
+/// As in hashicorp/aws, an empty string is as good as none.
+fn given(value: &Attr<String>) -> Option<String> {
+    value.cloned().filter(|text| !text.is_empty())
+}

@@ -1,0 +1,110 @@
+use adit_remote::Wait;
+use adit_remote::files::{RemotePath, Secrecy};
+use adit_tfplugin::{Attr, DataSource, Ephemeral, block};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+
+use super::Adit;
+use super::support::{Call, Checked, Diagnose, login, parse, remote, required, wait};
+
+const LARGEST: u64 = 8 << 20;
+
+/// The two kinds differ in their description, and in whether the results are sensitive.
+macro_rules! file_content {
+    ($(#[doc = $doc:literal])* $name:ident, $secrecy:expr $(, $flag:ident)?) => {
+        block! {
+            $(#[doc = $doc])*
+            pub struct $name {
+                /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted.
+                target: String [required],
+                /// A file of up to 8 MiB. A relative path starts in the user's home.
+                path: String [required],
+                /// Read as this user, through `sudo -n`. Default: the session's own user.
+                user: String [optional],
+                /// How long the instance is given to boot, and the file to appear. Default `"5m"`.
+                wait: String [optional],
+                /// The content, or null if it is not UTF-8.
+                content: String [computed $(, $flag)?],
+                /// The exact bytes.
+                content_base64: String [computed $(, $flag)?],
+            }
+        }
+
+        impl $name {
+            fn check(&self) -> Checked {
+                login(&self.target, &self.user)?;
+                parse(&self.path, "path", |path| RemotePath::new(path))?;
+                wait(&self.wait).map(drop)
+            }
+
+            async fn fetch(&mut self, call: &Call) -> Checked {
+                let bytes = read(call, [&self.target, &self.user, &self.path, &self.wait], $secrecy).await?;
+                self.content_base64 = Attr::Known(STANDARD.encode(&bytes));
+                self.content = String::from_utf8(bytes).ok().into();
+                Ok(())
+            }
+        }
+    };
+}
+
+file_content! {
+    /// Reads a file from an instance. The content is kept in state and passes through the session's
+    /// output, which AWS may log: for secrets use the ephemeral resource.
+    Content, Secrecy::Plain
+}
+
+file_content! {
+    /// Reads a secret file, such as a kubeconfig, from an instance. The instance encrypts it with a key
+    /// made for that read, so a session's log holds only ciphertext. It needs `openssl` there.
+    SecretContent, Secrecy::Secret, sensitive
+}
+
+async fn read(
+    call: &Call,
+    [target, user, path, patience]: [&Attr<String>; 4],
+    secrecy: Secrecy,
+) -> Checked<Vec<u8>> {
+    let (path, wait) = (
+        required(parse(path, "path", |path| RemotePath::new(path))?, "path")?,
+        Wait::new(wait(patience)?),
+    );
+    let host = remote(call)
+        .await?
+        .host(&required(login(target, user)?, "target")?, wait)
+        .await
+        .at("target")?;
+    match secrecy {
+        Secrecy::Plain => host.read_file(&path, LARGEST, wait).await,
+        Secrecy::Secret => host.read_secret_file(&path, LARGEST, wait).await,
+    }
+    .diagnose()
+}
+
+impl DataSource<Adit> for Content {
+    const NAME: &str = "adit_file";
+
+    fn validate(&self) -> Checked {
+        self.check()
+    }
+
+    async fn read(&mut self, call: &Call) -> Checked {
+        self.fetch(call).await
+    }
+}
+
+impl Ephemeral<Adit> for SecretContent {
+    const NAME: &str = "adit_file";
+    type Open = ();
+
+    fn validate(&self) -> Checked {
+        self.check()
+    }
+
+    async fn open(&mut self, call: &Call) -> Checked<Option<()>> {
+        if call.provider.is_configured() {
+            self.fetch(call).await.map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+}

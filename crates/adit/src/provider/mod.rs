@@ -1,0 +1,120 @@
+//! The Terraform and OpenTofu provider: one module per type.
+
+mod config;
+mod exec;
+mod file;
+mod file_content;
+mod lambda;
+mod password;
+mod ssh;
+mod support;
+mod tunnel;
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use adit_aws::{Aws, Options};
+use adit_core::{Error, Result, Silent};
+use adit_remote::{Remote, Settings};
+use adit_tfplugin::{Diagnostic, Provider, Server, Typed};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+
+pub use self::config::Config;
+
+pub fn server() -> Server<Adit> {
+    Server::new(Adit::default())
+        .ephemeral::<tunnel::Tunnel>()
+        .data_source::<tunnel::Tunnel>()
+        .ephemeral::<ssh::Ssh>()
+        .resource::<exec::Exec>()
+        .resource::<file::File>()
+        .data_source::<file_content::Content>()
+        .ephemeral::<file_content::SecretContent>()
+        .resource::<lambda::LambdaInvocation>()
+        .resource::<password::Password>()
+        .ephemeral::<password::CurrentPassword>()
+}
+
+pub fn main() -> ExitCode {
+    let variable = ["ADIT_LOG", "TF_LOG_PROVIDER"]
+        .into_iter()
+        .find(|name| std::env::var_os(name).is_some());
+    crate::logging::start(variable.unwrap_or("TF_LOG"));
+    crate::platform::allow_many_connections();
+    match crate::block_on(async {
+        server()
+            .serve()
+            .await
+            .map_err(|error| Error::caused("cannot serve Terraform", &error))
+    }) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // Terraform shows what stands on stdout in place of the handshake, and hides stderr.
+            let _ = crate::cli::console::Console::new().data(format!("adit: {}", error.one_line()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Adit {
+    /// Unset while a part of the provider block is not known yet.
+    setup: OnceLock<(Options, Settings)>,
+    /// Made on first use, so that a plan which needs no AWS needs no credentials either.
+    remote: OnceCell<Remote>,
+    interrupted: CancellationToken,
+    /// From each secret that this run has rotated to the version that it made current.
+    fresh_versions: Mutex<BTreeMap<String, String>>,
+}
+
+impl Adit {
+    fn is_configured(&self) -> bool {
+        self.setup.get().is_some()
+    }
+
+    async fn remote(&self) -> Result<&Remote> {
+        let (options, settings) = self.setup.get().cloned().ok_or_else(|| {
+            Error::usage("the adit provider block depends on values that are not known until apply")
+                .hint("Add depends_on to this block, so that it is read during the apply.")
+        })?;
+        let load = || async { Remote::new(Aws::load(options).await?, settings, Arc::new(Silent)) };
+        let remote = self.remote.get_or_try_init(load).await?;
+        if self.interrupted.is_cancelled() {
+            remote.interrupt();
+        }
+        Ok(remote)
+    }
+}
+
+impl Provider for Adit {
+    type Config = Config;
+
+    fn validate(config: &Config) -> Result<(), Diagnostic> {
+        if config.to_value().has_unknown() {
+            Ok(())
+        } else {
+            config.read().map(drop)
+        }
+    }
+
+    fn configure(&self, config: Config) -> Result<(), Diagnostic> {
+        if !config.to_value().has_unknown() {
+            let _ = self.setup.set(config.read()?);
+        }
+        Ok(())
+    }
+
+    fn stop(&self) {
+        self.interrupted.cancel();
+        self.remote.get().inspect(|remote| remote.interrupt());
+    }
+
+    async fn shutdown(&self) {
+        self.interrupted.cancel();
+        if let Some(remote) = self.remote.get() {
+            remote.shutdown().await;
+        }
+    }
+}

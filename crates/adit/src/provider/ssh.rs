@@ -1,0 +1,49 @@
+use adit_core::ExposeSecret;
+use adit_remote::ssh::SshFront;
+use adit_tfplugin::{Attr, Ephemeral, block};
+
+use super::Adit;
+use super::support::{Call, Checked, Diagnose, remote, wait};
+
+block! {
+    /// An SSH server on loopback through which stock `remote-exec` and `file` provisioners reach
+    /// instances that have no sshd. The connection's `user` picks the instance: `self.id`, or
+    /// `"ubuntu@${self.id}"` to run as that user.
+    ///
+    /// It also serves as `bastion_host`, for an instance's real sshd. No session starts until someone logs in.
+    pub struct Ssh {
+        /// How long a booting instance is given. Default `"5m"`.
+        wait: String [optional],
+        /// For the connection's `host`.
+        host: String [computed],
+        /// For the connection's `port`.
+        port: u16 [computed],
+        /// For the connection's `host_key`. Made for this run.
+        host_key: String [computed],
+        /// For the connection's `password`. Made for this run.
+        password: String [computed, sensitive],
+    }
+}
+
+impl Ephemeral<Adit> for Ssh {
+    const NAME: &str = "adit_ssh";
+    type Open = SshFront;
+
+    fn validate(&self) -> Checked {
+        wait(&self.wait).map(drop)
+    }
+
+    async fn open(&mut self, call: &Call) -> Checked<Option<SshFront>> {
+        if !call.provider.is_configured() {
+            return Ok(None);
+        }
+        let front = SshFront::open(&remote(call).await?, wait(&self.wait)?)
+            .await
+            .diagnose()?;
+        self.host = Attr::Known(front.address.ip().to_string());
+        self.port = Attr::Known(front.address.port());
+        self.host_key = Attr::Known(front.host_key.clone());
+        self.password = Attr::Known(front.password.expose_secret().to_owned());
+        Ok(Some(front))
+    }
+}

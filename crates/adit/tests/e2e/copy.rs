@@ -1,0 +1,225 @@
+//! `adit cp`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use adit_sandbox::Config;
+
+use crate::support::aws::{self, Userland, assert_nothing_left, noise, on_userlands};
+use crate::support::command::Signal;
+use crate::support::home::Home;
+use crate::support::wait_until;
+
+/// Each path's mode, and its content or target.
+fn snapshot(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    let mut found = BTreeMap::new();
+    for path in fs::read_dir(root)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let (name, metadata) = (
+            PathBuf::from(path.file_name().unwrap()),
+            path.symlink_metadata().unwrap(),
+        );
+        let content = fs::read_link(&path)
+            .map(|target| target.into_os_string().into_encoded_bytes())
+            .or_else(|_| fs::read(&path));
+        found.insert(
+            name.clone(),
+            (metadata.permissions().mode(), content.unwrap_or_default()),
+        );
+        if metadata.is_dir() {
+            found.extend(
+                snapshot(&path)
+                    .into_iter()
+                    .map(|(inner, entry)| (name.join(inner), entry)),
+            );
+        }
+    }
+    found
+}
+
+on_userlands!(a_tree_goes_there_and_back_unchanged);
+fn a_tree_goes_there_and_back_unchanged(userland: Userland) {
+    let (home, aws) = userland.start(Config::default());
+    for (name, content, mode) in [
+        ("empty", Vec::new(), 0o600),
+        ("-rf", b"dash".to_vec(), 0o644),
+        ("a b'\"\n$(touch x)*é/.hidden\n", noise(70_000), 0o755),
+        (
+            "large",
+            [noise(1_300_000), b"text ".repeat(500_000)].concat(),
+            0o640,
+        ),
+    ] {
+        fs::set_permissions(
+            home.write(Path::new("tree").join(name), content),
+            fs::Permissions::from_mode(mode),
+        )
+        .unwrap();
+    }
+    (0..250).for_each(|number| drop(home.write(format!("tree/many/{number}"), number.to_string())));
+    fs::create_dir(home.join("tree/closed")).unwrap();
+    fs::set_permissions(home.join("tree/closed"), fs::Permissions::from_mode(0o500)).unwrap();
+    symlink("/etc", home.join("tree/link")).unwrap();
+
+    home.adit(["cp", "-r", "tree", "web-1:"]).run().succeeds();
+    assert!(snapshot(&aws.instance(1).home().join("tree")) == snapshot(&home.join("tree")));
+    assert!(aws.count("ssm:StartSession") > 1);
+    let output = home
+        .adit(["cp", "-r", "web-1:~/tree", "back"])
+        .run()
+        .succeeds();
+    assert!(snapshot(&home.join("back")) == snapshot(&home.join("tree")));
+    assert!(
+        output.stdout.is_empty() && output.stderr.is_empty(),
+        "{output}"
+    );
+    assert_nothing_left(&home, &aws);
+}
+
+#[test]
+fn single_files_land_where_cp_would_put_them_with_or_without_gzip() {
+    let (home, aws) = Userland::Dash.start_without(&["gzip"], Config::default());
+    let there = aws.instance(1).home();
+    home.write("file", noise(1_200_000));
+    home.write(there.join("real"), "old");
+    symlink("real", there.join("link")).unwrap();
+    home.adit(["cp", "file", "web-1:link"]).run().succeeds();
+    assert!(there.join("link").is_symlink());
+    home.adit(["cp", "web-1:real", "bin/"]).run().succeeds();
+    assert!(fs::read(home.join("bin/real")).unwrap() == noise(1_200_000));
+    home.adit(["cp", "web-1:/proc/version", "."])
+        .run()
+        .succeeds();
+    assert_eq!(
+        fs::read(home.join("version")).unwrap(),
+        fs::read("/proc/version").unwrap()
+    );
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let (home, aws) = aws::start();
+    home.write("folder/file", "x");
+    home.command("mkfifo")
+        .arg(aws.instance(1).home().join("pipe"))
+        .run()
+        .succeeds();
+    let cases = [
+        (["folder/file", "other"], 2, "exactly one side"),
+        (["folder", "web-1:"], 2, "Give -r"),
+        (["absent", "web-1:"], 1, "absent"),
+        (["web-1:absent", "."], 1, "there is no absent on i-"),
+        (
+            ["folder/file", "web-1:no/such/file"],
+            1,
+            "there is no directory ./no/such",
+        ),
+        (["folder/file", "web-1:pipe"], 1, "is not a regular file"),
+        (
+            ["web-1:/proc/version", "no/such/file"],
+            1,
+            "cannot write no/such/file",
+        ),
+    ];
+    for (child, code, cause) in cases
+        .map(|(arguments, code, cause)| (home.adit(["cp"]).args(arguments).spawn(), code, cause))
+    {
+        child.wait().exits_with(code).says(cause);
+    }
+}
+
+#[test]
+fn a_link_in_the_destination_is_never_written_through() {
+    let (home, aws) = aws::start();
+    home.write(aws.instance(1).home().join("tree/folder/file"), "new");
+    home.write(aws.instance(1).home().join("flat/file"), "new");
+    let outside = home.write("outside/file", "untouched");
+    fs::create_dir_all(home.join("here/tree")).unwrap();
+    fs::create_dir(home.join("here/flat")).unwrap();
+    symlink(home.join("outside"), home.join("here/tree/folder")).unwrap();
+    symlink(&outside, home.join("here/flat/file")).unwrap();
+    home.adit(["cp", "-r", "web-1:tree", "here"])
+        .run()
+        .exits_with(1)
+        .says("is in the way");
+    home.adit(["cp", "-r", "web-1:flat", "here"])
+        .run()
+        .succeeds();
+    assert_eq!(fs::read_to_string(outside).unwrap(), "untouched");
+}
+
+#[test]
+fn a_full_disk_is_named_and_leaves_the_old_file_whole() {
+    let disk = Home::new();
+    // A small file system in a namespace of the session's own. What is left on it is copied out for the test to see.
+    let script = r#"mount -t tmpfs -o size=256k none "$0/bin" && echo old >"$0/bin/file" || exit
+        (trap '' HUP; while sleep 0.1; do { ls -A "$0/bin"; cat "$0/bin/file"; } >"$0/new"; mv "$0/new" "$0/seen"; done) <&- >/dev/null 2>&1 &
+        exec "$@""#;
+    let launcher = [
+        "/usr/bin/unshare",
+        "-Urm",
+        "sh",
+        "-c",
+        script,
+        disk.path().to_str().unwrap(),
+    ]
+    .map(Into::into)
+    .into();
+    let (home, _aws) = aws::start_with(Config {
+        launcher,
+        ..Config::default()
+    });
+    home.write("file", noise(500_000));
+    home.adit([
+        "cp",
+        "file",
+        &format!("web-1:{}/bin/file", disk.path().display()),
+    ])
+    .run()
+    .exits_with(1)
+    .says("No space left")
+    .says("Free some space");
+    wait_until("only the old file is there", || {
+        fs::read_to_string(disk.join("seen")).is_ok_and(|seen| seen == "file\nold\n")
+    });
+}
+
+#[test]
+fn an_interrupted_or_broken_copy_leaves_the_old_file_and_no_other() {
+    let (home, aws) = aws::start();
+    let (here, there) = (home.join("here"), aws.instance(1).home());
+    let files = |folder: &Path| fs::read_dir(folder).unwrap().count();
+    for (arguments, source, destination) in [
+        (["here/file", "web-1:file"], &here, &there),
+        (["web-1:file", "here/file"], &there, &here),
+    ] {
+        for is_interrupt in [true, false] {
+            home.write(source.join("file"), noise(20_000_000));
+            home.write(destination.join("file"), "old");
+            let child = home.adit(["cp", "--sessions", "2"]).args(arguments).spawn();
+            wait_until("the copy is under way", || {
+                snapshot(destination)
+                    .values()
+                    .any(|(_, content)| content.len() > 100_000)
+            });
+            if is_interrupt {
+                child.signal(Signal::TERM)
+            } else {
+                aws.end_sessions()
+            }
+            child.wait().fails();
+            assert_eq!(
+                (
+                    files(destination),
+                    fs::read(destination.join("file")).unwrap()
+                ),
+                (1, b"old".to_vec())
+            );
+            assert_nothing_left(&home, &aws);
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Credentials, endpoints and company networks.
+
+use adit_sandbox::{Config, MFA_CODE, SSO_TOKEN, Sandbox};
+use serde_json::json;
+
+use crate::support::aws::{self, WEB_1};
+use crate::support::home::Home;
+use crate::support::ports::{ClosedPort, free_port};
+use crate::support::servers::{connect, echo, exchange, serve, tunnel};
+use crate::support::terminal::Terminal;
+use crate::support::{tools, wait_until};
+
+/// Moves the sandbox's keys out of the environment, and returns them as lines of a profile.
+fn use_files(home: &mut Home, aws: &Sandbox) -> (String, String) {
+    let value = |name| {
+        aws.environment()
+            .into_iter()
+            .find(|(key, _)| *key == name)
+            .unwrap()
+            .1
+    };
+    for name in [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_CONFIG_FILE",
+        "AWS_SHARED_CREDENTIALS_FILE",
+    ] {
+        home.remove_env(name);
+    }
+    (value("AWS_ACCESS_KEY_ID"), value("AWS_SECRET_ACCESS_KEY"))
+}
+
+fn last_caller(aws: &Sandbox) -> String {
+    aws.requests().pop().unwrap().caller
+}
+
+#[test]
+fn what_is_missing_or_wrong_is_named() {
+    let (mut home, aws) = aws::start();
+    home.adit(["ls"])
+        .env("AWS_SECRET_ACCESS_KEY", "wrong")
+        .run()
+        .exits_with(1)
+        .says("AWS does not accept the credentials");
+    home.adit(["ls"])
+        .env_remove("AWS_REGION")
+        .env_remove("AWS_DEFAULT_REGION")
+        .run()
+        .exits_with(1)
+        .says("no AWS region is set")
+        .says("--region");
+    home.adit(["ls", "--profile", "nope"])
+        .run()
+        .exits_with(1)
+        .says("there is no AWS profile named \"nope\"");
+    use_files(&mut home, &aws);
+    home.adit(["ls"])
+        .run()
+        .exits_with(1)
+        .says("no AWS credentials were found")
+        .says("AWS_PROFILE");
+}
+
+#[test]
+fn role_chains_processes_and_mfa_work_from_a_file_however_it_was_saved() {
+    let (mut home, aws) = aws::start();
+    let (id, secret) = use_files(&mut home, &aws);
+    let keys = home.write(
+        "keys.json",
+        json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": secret}).to_string(),
+    );
+    let role = |name: &str, source: &str| {
+        format!(
+            "[profile {name}]\nrole_arn = arn:aws:iam::123456789012:role/{name}\nsource_profile = {source}\n"
+        )
+    };
+    let config = format!(
+        "[profile process]\ncredential_process = cat {}\n{}{}{}mfa_serial = arn:aws:iam::123456789012:mfa/me\n",
+        keys.display(),
+        role("first", "process"),
+        role("second", "first"),
+        role("mfa", "process")
+    );
+    let windows = format!("\u{feff}{}", config.replace('\n', "\r\n"));
+    for saved in [
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+        config.into_bytes(),
+    ] {
+        home.write(".aws/config", saved);
+        home.adit(["ls", "--profile", "second"]).run().succeeds();
+        assert!(last_caller(&aws).contains("assumed-role/second/"));
+    }
+
+    home.adit(["ls", "--profile", "mfa"])
+        .run()
+        .exits_with(1)
+        .says("no terminal to ask on");
+    let mut terminal = Terminal::start(home.adit(["ls", "--profile", "mfa"]));
+    terminal.wait_for("MFA code for arn:aws:iam::123456789012:mfa/me");
+    terminal.ask(&format!("{MFA_CODE}\r"), "web-2");
+    assert_eq!(terminal.finish(), Some(0));
+}
+
+#[test]
+fn an_sso_login_is_used_until_it_expires() {
+    let (mut home, aws) = aws::start();
+    use_files(&mut home, &aws);
+    home.write(".aws/config", "[default]\nsso_session = corp\nsso_account_id = 123456789012\nsso_role_name = Admin\n[sso-session corp]\nsso_region = us-east-1\nsso_start_url = https://corp.test/start\n");
+    // The SHA-1 of the session's name.
+    let log_in = |until: &str| {
+        home.write(
+            ".aws/sso/cache/ee0bfd2552fbd840c02cc48b6e823320543c450f.json",
+            json!({"accessToken": SSO_TOKEN, "expiresAt": until}).to_string(),
+        )
+    };
+    log_in("2999-01-01T00:00:00Z");
+    home.adit(["ls"]).run().succeeds();
+    assert!(last_caller(&aws).contains("assumed-role/Admin/"));
+    log_in("2020-01-01T00:00:00Z");
+    home.adit(["ls"])
+        .run()
+        .exits_with(1)
+        .says("SSO login of profile \"default\" is missing or has expired")
+        .says("aws sso login");
+}
+
+#[test]
+fn the_websocket_goes_through_a_real_proxy_over_tls_with_a_private_authority() {
+    let (mut home, _aws) = aws::start_with(Config {
+        tls: true,
+        ..Config::default()
+    });
+    home.adit(["ls"])
+        .env_remove("AWS_CA_BUNDLE")
+        .run()
+        .exits_with(1)
+        .says("is not trusted")
+        .says("AWS_CA_BUNDLE");
+
+    let proxy_port = free_port();
+    let settings = home.write("tinyproxy.conf", format!("Listen 127.0.0.1\nPort {proxy_port}\nLogLevel Connect\nBasicAuth user word\nTimeout 60\n"));
+    let mut proxy = home
+        .command(tools::program("tinyproxy", "tinyproxy"))
+        .args(["-d", "-c"])
+        .arg(settings)
+        .spawn();
+    wait_until("the proxy listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", proxy_port)).is_ok()
+    });
+    home.set_env(
+        "HTTPS_PROXY",
+        format!("http://user:word@127.0.0.1:{proxy_port}"),
+    );
+    let (_tunnel, port) = tunnel(&home, echo(), &[]);
+    exchange(&connect(port), &aws::noise(200_000)).unwrap();
+    // The look-up, StartSession and the websocket.
+    wait_until("the proxy has logged them", || {
+        proxy
+            .so_far()
+            .stdout_text()
+            .matches("CONNECT 127.0.0.1:")
+            .count()
+            == 3
+    });
+
+    let dead = ClosedPort::new();
+    home.set_env(
+        "HTTPS_PROXY",
+        format!("http://user:word@127.0.0.1:{}", dead.port()),
+    );
+    home.adit(["proxy", WEB_1])
+        .run()
+        .exits_with(255)
+        .says("through the proxy")
+        .does_not_say("word");
+    home.adit(["ls"])
+        .env("NO_PROXY", "127.0.0.1")
+        .run()
+        .succeeds();
+}
+
+#[test]
+fn fips_and_private_endpoints_are_used() {
+    let (home, aws) = aws::start();
+    // A proxy that only notes where it is asked to go.
+    let (note, notes) = std::sync::mpsc::channel();
+    let listener = serve(move |stream| {
+        drop(
+            note.send(
+                std::io::BufRead::lines(std::io::BufReader::new(stream))
+                    .next()
+                    .unwrap()
+                    .unwrap(),
+            ),
+        )
+    });
+    let proxied = || {
+        home.adit(["proxy", WEB_1])
+            .env("HTTPS_PROXY", format!("http://127.0.0.1:{listener}"))
+    };
+    proxied()
+        .env_remove("AWS_ENDPOINT_URL")
+        .env("AWS_USE_FIPS_ENDPOINT", "true")
+        .run()
+        .exits_with(255);
+    assert!(
+        notes
+            .recv()
+            .unwrap()
+            .starts_with("CONNECT ssm-fips.us-east-1.amazonaws.com:443")
+    );
+    proxied()
+        .env(
+            "AWS_ENDPOINT_URL_SSMMESSAGES",
+            "https://vpce-1.ssmmessages.test",
+        )
+        .run()
+        .exits_with(255);
+    assert!(
+        notes
+            .recv()
+            .unwrap()
+            .starts_with("CONNECT vpce-1.ssmmessages.test:443")
+    );
+    assert_eq!(aws.open_sessions(), 0);
+}

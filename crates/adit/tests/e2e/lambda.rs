@@ -1,0 +1,319 @@
+//! `adit invoke` and `adit_lambda_invocation`.
+
+use std::time::Duration;
+
+use adit_sandbox::{Break, Fault, Function};
+use serde_json::{Value, json};
+
+use crate::support::aws::{self, assert_aws_keeps_no};
+use crate::support::command::Signal;
+use crate::support::terraform::{Core, Workspace, on_cores};
+use crate::support::wait_until;
+
+const INVOKE: &str = "lambda:InvokeFunction";
+const SECRET: &str = "pl4nted \"s3cret\" \\é";
+const NEVER: Duration = Duration::from_hours(1);
+
+fn failing() -> Function {
+    Function {
+        code: |payload| Err(format!("cannot use {payload}")),
+        ..Function::default()
+    }
+}
+
+#[test]
+fn only_a_proven_non_start_is_sent_again() {
+    let silent = Function {
+        takes: NEVER,
+        timeout: NEVER,
+        ..Function::default()
+    };
+    let slow = |function| Function {
+        pending_for: Duration::from_secs(2),
+        ..function
+    };
+    for (function, fault, code, calls, runs, text) in [
+        (
+            Function::default(),
+            Some(Fault::After(Break::Close)),
+            3,
+            1,
+            1,
+            "it is unknown whether f ran",
+        ),
+        (
+            Function::default(),
+            Some(Fault::After(Break::Reset)),
+            3,
+            1,
+            1,
+            "aws logs tail /aws/lambda/f",
+        ),
+        (
+            Function::default(),
+            Some(Fault::After(Break::InternalError)),
+            3,
+            1,
+            1,
+            "Request id: ",
+        ),
+        (
+            Function::default(),
+            Some(Fault::Refuse(502, "BrandNewException")),
+            3,
+            1,
+            0,
+            "unknown",
+        ),
+        (failing(), None, 1, 1, 1, "f failed: Error: cannot use {}"),
+        (silent, None, 3, 1, 1, "no answer came in 5s"),
+        (
+            Function::default(),
+            Some(Fault::Refuse(429, "TooManyRequestsException")),
+            0,
+            3,
+            1,
+            "{}",
+        ),
+        (
+            Function::default(),
+            Some(Fault::Refuse(403, "AccessDeniedException")),
+            1,
+            1,
+            0,
+            "The function was not started",
+        ),
+        (slow(Function::default()), None, 0, 1, 1, "{}"),
+        (
+            Function {
+                updating_for: Duration::from_secs(2),
+                ..Function::default()
+            },
+            None,
+            0,
+            1,
+            1,
+            "{}",
+        ),
+    ] {
+        let (home, aws) = aws::start();
+        aws.add_function("f", function);
+        fault.inspect(|fault| aws.fail(INVOKE, 2, *fault));
+        home.adit(["invoke", "f", "--timeout", "5s"])
+            .run()
+            .exits_with(code)
+            .says(text);
+        assert_eq!(
+            (aws.count(INVOKE), aws.function_runs("f").len()),
+            (calls, runs),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn the_deadline_follows_the_functions_own_timeout() {
+    let (home, aws) = aws::start();
+    aws.add_function(
+        "f",
+        Function {
+            timeout: Duration::from_secs(1),
+            ..Function::default()
+        },
+    );
+    aws.fail(INVOKE, 1, Fault::After(Break::Hang));
+    home.adit(["invoke", "f"])
+        .run()
+        .exits_with(3)
+        .says("no answer came in 31s");
+}
+
+#[test]
+fn a_payload_reads_alike_however_it_was_saved_and_is_masked_in_errors() {
+    let (home, aws) = aws::start();
+    aws.add_function("echo", Function::default());
+    aws.add_function("fails", failing());
+    let payload = json!({"secret": json!({"password": SECRET}).to_string()});
+    let windows = format!("\u{feff}{payload:#}\n").replace('\n', "\r\n");
+    for saved in [
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.into_bytes(),
+    ] {
+        assert_eq!(
+            home.adit(["invoke", "echo:live", "--payload-file", "-"])
+                .stdin(saved)
+                .run()
+                .succeeds()
+                .json(),
+            payload
+        );
+    }
+    let invoke = |name, payload: String| {
+        home.adit(["invoke", name, "--payload-file", "-"])
+            .stdin(payload)
+            .run()
+    };
+    let output = invoke("fails", payload.to_string())
+        .exits_with(1)
+        .says("The end of its log")
+        .says("***");
+    crate::support::leaks::assert_absent(SECRET, "the error", output.stderr);
+    invoke("echo", format!("{{{SECRET}"))
+        .exits_with(2)
+        .says("not JSON")
+        .does_not_say("s3cret");
+    invoke("echo", format!("\"{}\"", "x".repeat(7 << 20)))
+        .exits_with(2)
+        .says("6 MiB");
+    invoke("absent", String::new())
+        .exits_with(1)
+        .says("there is no function absent in us-east-1");
+}
+
+#[test]
+fn the_ledger_blocks_all_but_a_proven_non_start() {
+    let (home, aws) = aws::start();
+    aws.add_function("f", Function::default());
+    aws.add_function("fails", failing());
+    let invoke = |name, trigger| {
+        home.adit([
+            "invoke",
+            name,
+            "--ledger",
+            "/adit/ledger",
+            "--trigger",
+            trigger,
+        ])
+        .run()
+    };
+    aws.fail(INVOKE, 1, Fault::Refuse(403, "AccessDeniedException"));
+    invoke("f", "v=1").exits_with(1);
+    assert!(aws.parameters().is_empty());
+
+    aws.fail("ssm:PutParameter", 1, Fault::After(Break::Close));
+    invoke("f", "v=1").succeeds().says("{}");
+    invoke("fails", "v=1").exits_with(1);
+    invoke("arn:aws:lambda:us-east-1:123456789012:function:f", "v=1")
+        .succeeds()
+        .says("was not called: the ledger shows a successful call");
+    invoke("fails", "v=1")
+        .exits_with(1)
+        .says("that failed")
+        .says("aws ssm delete-parameter --name /adit/ledger/fails/");
+    assert_eq!(
+        [
+            aws.function_runs("f").len(),
+            aws.function_runs("fails").len()
+        ],
+        [1, 1]
+    );
+
+    let racers: Vec<_> = (0..6)
+        .map(|_| {
+            home.adit(["invoke", "f", "--ledger", "adit/ledger", "--trigger", "v=2"])
+                .spawn()
+        })
+        .collect();
+    for racer in racers {
+        assert!(matches!(racer.wait().code(), Some(0 | 3)));
+    }
+    assert_eq!(aws.function_runs("f").len(), 2);
+}
+
+on_cores!(a_password_in_json_in_json_arrives_once_and_is_kept_nowhere: terraform, terraform_1_5, opentofu);
+fn a_password_in_json_in_json_arrives_once_and_is_kept_nowhere(core: Core) {
+    let (home, aws) = aws::start();
+    aws.add_function("set-password", Function::default());
+    let mut workspace = Workspace::example(&home, core, "resources/adit_lambda_invocation");
+    workspace.trace().save_plan().succeeds();
+    assert!(aws.requests().is_empty());
+    workspace
+        .set_env("DB_PASSWORD", SECRET)
+        .apply_saved_plan()
+        .succeeds();
+    workspace.plan().exits_with(0);
+    let [payload] = &aws.function_runs("set-password")[..] else {
+        panic!()
+    };
+    let inner: Value = serde_json::from_str(
+        serde_json::from_str::<Value>(payload).unwrap()["secret"]
+            .as_str()
+            .unwrap(),
+    )
+    .unwrap();
+    assert_eq!(inner["password"], SECRET);
+    let results = |workspace: &Workspace| {
+        workspace
+            .instance("adit_lambda_invocation.set_password")
+            .unwrap()["attributes"]
+            .take()
+    };
+    assert_eq!(
+        [
+            &results(&workspace)["result"],
+            &results(&workspace)["executed_version"]
+        ],
+        [&Value::Null, &"$LATEST".into()]
+    );
+
+    workspace.edit("version = 1 }", "version = 2 }\nkeep_result = true");
+    workspace.apply().succeeds();
+    assert!(
+        results(&workspace)["result"]
+            .as_str()
+            .unwrap()
+            .contains("***")
+    );
+    workspace.destroy().succeeds();
+    assert_eq!(aws.parameters().len(), 2);
+    workspace.assert_no_leak(SECRET);
+    assert_aws_keeps_no(SECRET, &aws, &[INVOKE]);
+}
+
+on_cores!(with_a_ledger_a_kill_and_a_second_apply_total_one_call: terraform, terraform_1_5, opentofu);
+fn with_a_ledger_a_kill_and_a_second_apply_total_one_call(core: Core) {
+    let (home, aws) = aws::start();
+    aws.add_function(
+        "set-password",
+        Function {
+            takes: NEVER,
+            timeout: NEVER,
+            ..Function::default()
+        },
+    );
+    let mut workspace = Workspace::example(&home, core, "resources/adit_lambda_invocation");
+    let apply = workspace.set_env("DB_PASSWORD", SECRET).start_apply();
+    wait_until("the function runs", || {
+        aws.function_runs("set-password").len() == 1
+    });
+    apply.signal_group(Signal::KILL);
+    apply.wait();
+    workspace
+        .apply()
+        .fails()
+        .says("whose outcome is unknown")
+        .says("To allow another call");
+    assert_eq!(aws.count(INVOKE), 1);
+}
+
+on_cores!(a_write_only_payload_is_masked_in_a_failure: terraform, opentofu);
+fn a_write_only_payload_is_masked_in_a_failure(core: Core) {
+    let (home, aws) = aws::start();
+    aws.add_function("f", failing());
+    let resource = "resource \"adit_lambda_invocation\" \"it\" {\nfunction_name = \"f\"\npayload_wo = jsonencode({ password = var.secret })\n}";
+    let mut workspace = Workspace::new(
+        &home,
+        core,
+        &format!("variable \"secret\" {{ ephemeral = true }}\n{resource}"),
+    );
+    workspace
+        .set_var("secret", SECRET)
+        .trace()
+        .apply()
+        .fails()
+        .says(r#"cannot use {"password":"***"}"#);
+    workspace.edit("function_name", "run_on_create = false\nfunction_name");
+    workspace.apply().succeeds();
+    assert_eq!(aws.count(INVOKE), 1);
+    workspace.assert_no_leak(SECRET);
+}

@@ -1,0 +1,9 @@
+data "adit_file" "version" {
+  target = "web-1"
+  path   = "app/VERSION"
+  wait   = "10m" # for cloud-init to write it
+}
+
+output "version" {
+  value = trimspace(data.adit_file.version.content)
+}

@@ -1,0 +1,13 @@
+resource "adit_exec" "register" {
+  target      = "web-1"
+  user        = "ubuntu"
+  environment = { CLUSTER = "blue" }
+  forward_env = ["JOIN_TOKEN"] # from Terraform's own environment, and never in state
+
+  script = <<-SCRIPT
+    set -e
+    printf %s "$JOIN_TOKEN" > "$CLUSTER.token"
+  SCRIPT
+
+  destroy_script = "rm -f \"$CLUSTER.token\""
+}
