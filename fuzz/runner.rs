@@ -1,0 +1,14 @@
+#![no_main]
+
+// By its path, because its crate would bring the whole AWS SDK.
+#[path = "../crates/adit-remote/src/runner/wire.rs"]
+mod wire;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut stream = wire::Marked::new("mark");
+    for line in bytes.split(|&byte| byte == b'\n') {
+        if let Ok(Some(wire::Report::Output { count, data, .. })) = wire::Report::parse(line, 1) {
+            let _ = stream.accept(count, data, count % 2 == 0);
+        }
+    }
+});
