@@ -1,6 +1,7 @@
 //! A stretch of bytes that can be read anywhere: a file, a part of one, or something inflated.
 
 use std::fs::File;
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem, StorageFull};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -47,7 +48,16 @@ impl Blob {
         let len = io::copy(
             &mut io::BufReader::with_capacity(256 << 10, stream.take(limit + 1)),
             &mut spool,
-        )?;
+        )
+        .map_err(|error| match error.kind() {
+            NotFound | PermissionDenied | ReadOnlyFilesystem | StorageFull => {
+                io::Error::other(format!(
+                    "cannot unpack it in {}: {error}",
+                    std::env::temp_dir().display()
+                ))
+            }
+            _ => error,
+        })?;
         if len > limit {
             return Err(io::Error::other(format!(
                 "it unpacks to more than the limit of {} MiB",

@@ -1,6 +1,7 @@
 //! What the kernel and the loader read from an ELF file.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionTable, Sym};
 use object::{Endianness, ReadCache, ReadRef, elf};
@@ -8,6 +9,7 @@ use object::{Endianness, ReadCache, ReadRef, elf};
 use crate::blob::Blob;
 
 const MOST_NAMES: usize = 4096;
+const LARGEST_TABLE: u64 = 16 << 20;
 
 #[derive(Default)]
 pub(crate) struct Elf {
@@ -42,13 +44,34 @@ pub(crate) enum Symbols {
     Skip,
 }
 
+/// Keeps a damaged header from having a whole file read into memory as one table.
+#[derive(Clone, Copy)]
+struct Capped<R>(R);
+
+impl<'d, R: ReadRef<'d>> ReadRef<'d> for Capped<R> {
+    fn len(self) -> Result<u64, ()> {
+        self.0.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'d [u8], ()> {
+        if size > LARGEST_TABLE {
+            return Err(());
+        }
+        self.0.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'d [u8], ()> {
+        self.0.read_bytes_at_until(range, delimiter)
+    }
+}
+
 impl Elf {
     /// `None` if its headers are damaged or cut off.
     pub fn read(blob: &Blob, symbols: Symbols) -> Option<Self> {
         let data = ReadCache::new(blob.reader());
         match blob.head(5).ok()?.get(4)? {
-            1 => Self::parse::<elf::FileHeader32<Endianness>>(&data, symbols),
-            _ => Self::parse::<elf::FileHeader64<Endianness>>(&data, symbols),
+            1 => Self::parse::<elf::FileHeader32<Endianness>>(Capped(&data), symbols),
+            _ => Self::parse::<elf::FileHeader64<Endianness>>(Capped(&data), symbols),
         }
     }
 

@@ -5,18 +5,23 @@
 
 use std::path::Path;
 
+use adit_core::{Error, Result};
+
 use crate::{Cause, Finding, Report, proc};
 
 /// Looks at every Terraform and OpenTofu that is running, or at those working under `folder`.
-pub fn find_hang(folder: Option<&Path>) -> Report {
+pub fn find_hang(folder: Option<&Path>) -> Result<Report> {
     let mut report = Report::default();
     if !Path::new("/proc/self/fd").exists() {
         report
             .unchecked
             .push("Finding a hang needs Linux's /proc.".to_owned());
-        return report;
+        return Ok(report);
     }
-    let folder = folder.map(|folder| folder.canonicalize().unwrap_or_else(|_| folder.to_owned()));
+    let folder = folder
+        .map(fs_err::canonicalize)
+        .transpose()
+        .map_err(|error| Error::caused("cannot examine it", &error))?;
     let is_core = |name: &str| {
         name.starts_with("tofu")
             || name.starts_with("terraform")
@@ -42,7 +47,7 @@ pub fn find_hang(folder: Option<&Path>) -> Report {
             examine(core, &working_in, &mut report);
         }
     }
-    report
+    Ok(report)
 }
 
 fn examine(core: u32, working_in: &Path, report: &mut Report) {
@@ -52,10 +57,20 @@ fn examine(core: u32, working_in: &Path, report: &mut Report) {
         .filter(|descriptor| descriptor.number <= 2)
         .map(|descriptor| descriptor.target)
         .collect();
-    let is_under_core = |process| {
-        std::iter::successors(Some(process), |process| Some(proc::status(*process)?.1))
-            .take(100)
-            .any(|above| above == core)
+    // As the first process of a container it adopts leftovers itself, so only the children that it waits for count.
+    let commands = if proc::is_init(core) {
+        proc::awaited(core)
+    } else {
+        Some(vec![core])
+    };
+    let Some(commands) = commands else {
+        return report.unchecked.push(format!("Process {core} is the first of its container, and seeing what it waits for needs CAP_SYS_PTRACE."));
+    };
+    // A pipe that a parent of Terraform's writes to was handed down, and is not a provisioner's.
+    let is_expected = |writer: u32| {
+        proc::lineage(core).any(|above| above == writer)
+            || proc::lineage(writer).any(|above| commands.contains(&above))
+            || proc::has_variable(writer, "TF_PLUGIN_MAGIC_COOKIE")
     };
     for pipe in proc::descriptors(core).filter(|pipe| {
         is_pipe(pipe) && !inherited.contains(&pipe.target) && !proc::is_for_writing(core, pipe)
@@ -65,29 +80,8 @@ fn examine(core: u32, working_in: &Path, report: &mut Report) {
                 .any(|held| held.target == pipe.target && proc::is_for_writing(*process, &held))
         };
         let writers: Vec<u32> = proc::all().filter(writes).collect();
-        // A pipe that a parent of Terraform's writes to was handed down, and is not a provisioner's.
-        let is_above_core = |process: u32| {
-            std::iter::successors(Some(core), |process| Some(proc::status(*process)?.1))
-                .take(100)
-                .any(|above| above == process)
-        };
-        if writers
-            .iter()
-            .any(|&writer| is_under_core(writer) || is_above_core(writer))
-        {
-            continue;
-        }
-        for writer in writers {
-            let evidence = format!(
-                "Process {writer} ({}) holds the output pipe of a local-exec of process {core}, whose own command has ended.",
-                proc::command_line(writer)
-            );
-            let finding = Finding::new(Cause::PipeHeld, evidence).at(working_in.display());
-            let fix = format!(
-                "`kill {writer}` lets this run finish, but takes away what that process provides. For next time: {}",
-                finding.fix
-            );
-            report.add(finding.fix(fix));
+        if !writers.is_empty() && !writers.iter().copied().any(is_expected) {
+            report.add(pipe_held(core, &writers).at(working_in.display()));
         }
     }
     if proc::is_reading_stdin(core) {
@@ -97,4 +91,27 @@ fn examine(core: u32, working_in: &Path, report: &mut Report) {
         );
         report.add(Finding::new(Cause::WaitingForInput, evidence).at(working_in.display()));
     }
+}
+
+fn pipe_held(core: u32, holders: &[u32]) -> Finding {
+    let evidence: Vec<String> = holders
+        .iter()
+        .map(|holder| {
+            format!(
+                "Process {holder} ({}) holds the output pipe of a local-exec of process {core}.",
+                proc::command_line(*holder)
+            )
+        })
+        .collect();
+    let finding = Finding::new(
+        Cause::PipeHeld,
+        format!("{} The command itself has ended.", evidence.join(" ")),
+    );
+    let ids: Vec<String> = holders.iter().map(u32::to_string).collect();
+    let fix = format!(
+        "`kill {}` lets this run finish, but takes away what was left running. For next time: {}",
+        ids.join(" "),
+        finding.fix
+    );
+    finding.fix(fix)
 }

@@ -15,7 +15,7 @@ pub(crate) fn check_mode(path: &Path, report: &mut Report) {
     let Ok(mode) = fs::metadata(path).map(|metadata| metadata.permissions().mode() & 0o777) else {
         return;
     };
-    if mode & 0o111 == 0 || noexec_mount(path).is_none() && access(path, Access::EXEC_OK).is_err() {
+    if mode & 0o111 == 0 || noexec_mount(path).is_none() && !may_execute(path) {
         let finding = Finding::new(Cause::ExecBitMissing, format!("Its mode is {mode:03o}."))
             .at(path.display());
         let finding = finding.fix(format!(
@@ -27,6 +27,10 @@ pub(crate) fn check_mode(path: &Path, report: &mut Report) {
             ..finding
         });
     }
+}
+
+pub(crate) fn may_execute(path: &Path) -> bool {
+    access(path, Access::EXEC_OK).is_ok()
 }
 
 pub(crate) fn check_place(path: &Path, report: &mut Report) {

@@ -19,6 +19,7 @@ mod places;
 mod proc;
 mod program;
 mod report;
+mod scripts;
 mod survey;
 mod system;
 

@@ -23,12 +23,33 @@ const PARTS_OF_MUSL: [&str; 7] = [
     "libxnet.",
 ];
 
+/// What is beside a provider goes with it to another system, so a path may be in either.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum Place {
+    Here(PathBuf),
+    InSystem(PathBuf),
+}
+
+impl Place {
+    fn path(&self) -> &Path {
+        let (Self::Here(path) | Self::InSystem(path)) = self;
+        path
+    }
+
+    fn map(&self, change: impl FnOnce(&Path) -> PathBuf) -> Self {
+        match self {
+            Self::Here(path) => Self::Here(change(path)),
+            Self::InSystem(path) => Self::InSystem(change(path)),
+        }
+    }
+}
+
 struct Loaded {
     elf: Elf,
     /// The names that it has been asked for by.
     name: String,
     /// What `$ORIGIN` stands for in its search paths.
-    origin: Option<PathBuf>,
+    origin: Option<Place>,
     wanted_by: Option<usize>,
 }
 
@@ -38,15 +59,17 @@ struct Loader<'s> {
     /// Its own path, if it is musl.
     musl: Option<PathBuf>,
     cache: Vec<u8>,
+    /// The start of the loader's own file, which lists the directories that it was built to search.
+    bytes: Vec<u8>,
     loaded: Vec<Loaded>,
 }
 
-/// `origin` is the program's directory on the system, where it has one.
+/// `origin` is the program's directory, where it has one.
 pub(crate) fn check(
     program: &Blob,
     elf: Elf,
     platform: Platform,
-    origin: Option<PathBuf>,
+    origin: Option<Place>,
     system: &System,
 ) -> Option<Finding> {
     let name = elf.interpreter.clone()?;
@@ -108,6 +131,7 @@ pub(crate) fn check(
         } else {
             system.read("/etc/ld.so.cache").unwrap_or_default()
         },
+        bytes,
         loaded: vec![
             Loaded {
                 elf,
@@ -147,10 +171,21 @@ impl Loader<'_> {
                     .into_iter()
                     .find_map(|path| Some((self.library(&path, symbols)?, path)))
                 {
-                    Some((elf, path)) => self.loaded.push(Loaded {
+                    Some(((elf, size), place)) if elf.extent() > size => {
+                        let evidence = format!(
+                            "Its library {} has {size} bytes, and that one's headers call for {}.",
+                            place.path().display(),
+                            elf.extent()
+                        );
+                        return Some(
+                            Finding::new(Cause::TruncatedBinary, evidence)
+                                .fix("Install that library again."),
+                        );
+                    }
+                    Some(((elf, _), place)) => self.loaded.push(Loaded {
                         elf,
                         name,
-                        origin: path.parent().map(Path::to_owned),
+                        origin: Some(place.map(|path| path.with_file_name(""))),
                         wanted_by: Some(next),
                     }),
                     None => missing.push(name),
@@ -195,14 +230,40 @@ impl Loader<'_> {
             .find(|loaded| loaded.name == name || loaded.elf.soname.as_deref() == Some(name))
     }
 
-    /// A library for another processor is passed over.
-    fn library(&self, path: &Path, symbols: Symbols) -> Option<Elf> {
-        let blob = self.system.open(path)?;
+    /// With its size. A library for another processor is passed over.
+    fn library(&self, place: &Place, symbols: Symbols) -> Option<(Elf, u64)> {
+        let blob = match place {
+            Place::Here(path) => Blob::open(path).ok()?,
+            Place::InSystem(path) => self.system.open(path)?,
+        };
         (Format::of(&blob.head(64).ok()?) == Format::Elf(self.platform))
-            .then(|| Elf::read(&blob, symbols))?
+            .then(|| Some((Elf::read(&blob, symbols)?, blob.len)))?
     }
 
-    fn candidates(&self, name: &str, wanted_by: usize) -> Vec<PathBuf> {
+    /// Debian's loader does not search /usr/lib64, and Red Hat's does not search /usr/lib.
+    fn built_in_folders(&self) -> String {
+        let triplet = format!("{}-linux-gnu", machine(self.platform));
+        let own = self
+            .system
+            .resolve(self.loaded[1].name.as_ref())
+            .and_then(|path| Some(path.parent()?.display().to_string()));
+        let known = format!(
+            "/lib/{triplet}:/usr/lib/{triplet}:/lib64:/usr/lib64:/lib:/usr/lib:{}",
+            own.unwrap_or_default()
+        );
+        let listed: Vec<&str> = known
+            .split(':')
+            .filter(|folder| memmem::find(&self.bytes, format!("{folder}/\0").as_bytes()).is_some())
+            .collect();
+        // Nix and conda build loaders for directories of their own.
+        if listed.iter().any(|folder| folder.starts_with("/usr")) {
+            listed.join(":")
+        } else {
+            known
+        }
+    }
+
+    fn candidates(&self, name: &str, wanted_by: usize) -> Vec<Place> {
         let asker = &self.loaded[wanted_by];
         if name.contains('/') {
             return self.expand(Some(name), asker);
@@ -247,15 +308,7 @@ impl Loader<'_> {
             folders.extend(self.expand(from_env.as_deref(), asker));
             folders.extend(self.expand(asker.elf.runpath.as_deref(), asker));
             cached = self.cached(name);
-            let triplet = format!("{}-linux-gnu", machine(self.platform));
-            let own = self
-                .system
-                .resolve(self.loaded[1].name.as_ref())
-                .and_then(|path| Some(path.parent()?.display().to_string()));
-            format!(
-                "/lib/{triplet}:/usr/lib/{triplet}:/lib64:/usr/lib64:/lib:/usr/lib:{}",
-                own.unwrap_or_default()
-            )
+            self.built_in_folders()
         };
         let usual = usual
             .split(':')
@@ -263,30 +316,38 @@ impl Loader<'_> {
             .map(|folder| Path::new(folder).join(name));
         folders
             .into_iter()
-            .map(|folder| folder.join(name))
-            .chain(cached)
-            .chain(usual)
+            .map(|folder| folder.map(|folder| folder.join(name)))
+            .chain(cached.into_iter().chain(usual).map(Place::InSystem))
             .collect()
     }
 
-    fn expand(&self, list: Option<&str>, owner: &Loaded) -> Vec<PathBuf> {
+    fn expand(&self, list: Option<&str>, owner: &Loaded) -> Vec<Place> {
         let expand = |folder: &str| {
-            let mut folder = folder
+            let folder = folder
                 .replace("${", "$")
                 .replace('}', "")
                 .replace("$PLATFORM", machine(self.platform));
-            if folder.contains("$ORIGIN") {
-                folder = folder.replace("$ORIGIN", &owner.origin.as_ref()?.to_string_lossy());
-            }
+            let origin = if folder.contains("$ORIGIN") {
+                owner.origin.clone()?
+            } else {
+                Place::InSystem("/".into())
+            };
             Some(
                 [
                     "lib64".to_owned(),
                     format!("lib/{}-linux-gnu", machine(self.platform)),
                 ]
-                .map(|lib| PathBuf::from(folder.replace("$LIB", &lib))),
+                .map(|lib| {
+                    origin.map(|origin| {
+                        folder
+                            .replace("$LIB", &lib)
+                            .replace("$ORIGIN", &origin.to_string_lossy())
+                            .into()
+                    })
+                }),
             )
         };
-        let mut folders: Vec<PathBuf> = list
+        let mut folders: Vec<Place> = list
             .into_iter()
             .flat_map(|list| list.split(':'))
             .filter_map(expand)

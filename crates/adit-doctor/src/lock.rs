@@ -75,7 +75,12 @@ fn read_hcl(path: &Path) -> Result<Body, String> {
 
 /// `h1:` is over a sorted list of each file's SHA-256 and name.
 pub(crate) fn checksum(package: &Path) -> io::Result<String> {
-    let mut files: Vec<(String, PathBuf)> = places::files_under(package, 8, |_| true)
+    let mut unread = Vec::new();
+    let files = places::files_under(package, 8, |_| true, &mut unread);
+    if let Some(why) = unread.pop() {
+        return Err(io::Error::other(why));
+    }
+    let mut files: Vec<(String, PathBuf)> = files
         .into_iter()
         .map(|path| {
             (

@@ -1,5 +1,6 @@
 //! Where providers are kept.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -87,29 +88,42 @@ pub(crate) fn variable(name: &str) -> Option<PathBuf> {
 }
 
 /// The modules that Terragrunt has copied, each with a `.terraform` of its own.
-pub(crate) fn terragrunt_modules(module: &Path) -> Vec<PathBuf> {
+pub(crate) fn terragrunt_modules(module: &Path, unread: &mut Vec<String>) -> Vec<PathBuf> {
     let cache = variable("TG_DOWNLOAD_DIR").unwrap_or(module.join(".terragrunt-cache"));
-    let mut modules: Vec<PathBuf> = files_under(&cache, 12, is_provider)
+    let mut modules: Vec<PathBuf> = files_under(&cache, 12, is_provider, unread)
         .iter()
-        .filter_map(|file| {
-            Some(
-                file.ancestors()
-                    .find(|folder| folder.ends_with(".terraform"))?
-                    .parent()?
-                    .to_owned(),
-            )
-        })
+        .filter_map(|file| module_of(file))
         .collect();
     modules.dedup();
     modules
 }
 
+/// The module in whose `.terraform` a provider is installed.
+pub(crate) fn module_of(provider: &Path) -> Option<PathBuf> {
+    let data = provider
+        .ancestors()
+        .find(|folder| folder.ends_with(".terraform"))?;
+    Some(data.parent()?.to_owned())
+}
+
+/// Not the signatures, pictures and pages that are named after one.
 pub(crate) fn is_provider(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with(PREFIX)
-        && ![".json", ".lock", ".sig", ".md", ".txt", "SHA256SUMS"]
-            .iter()
-            .any(|end| name.ends_with(end))
+    let is_document = name.rsplit_once('.').is_some_and(|(_, extension)| {
+        extension.chars().all(|letter| letter.is_ascii_alphabetic())
+            && !["exe", "zip", "sh"].contains(&extension)
+    });
+    name.starts_with(PREFIX) && !is_document && !name.ends_with("SHA256SUMS")
+}
+
+/// `aws`, for any file or zip of that provider.
+pub(crate) fn provider_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.trim_start_matches(PREFIX)
+        .split(['_', '.'])
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// The platform that a provider's directory or zip is named for.
@@ -128,24 +142,36 @@ pub(crate) fn stated_platform(path: &Path) -> Option<String> {
     .then(|| format!("{os}_{arch}"))
 }
 
-/// Sorted. Links are followed, since a package is often one.
+/// Sorted. Links are followed, since a package is often one. What cannot be listed goes into `unread`.
 pub(crate) fn files_under(
-    folder: &Path,
+    top: &Path,
     depth: usize,
     wanted: impl Fn(&Path) -> bool,
+    unread: &mut Vec<String>,
 ) -> Vec<PathBuf> {
-    let (mut found, mut to_visit, mut seen) = (Vec::new(), vec![(folder.to_owned(), depth)], 0);
-    while let Some((folder, depth)) = to_visit.pop().filter(|_| seen < MOST_ENTRIES) {
-        for path in fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
+    let (mut found, mut to_visit, mut seen) = (Vec::new(), vec![(top.to_owned(), depth)], 0);
+    while let Some((folder, depth)) = to_visit.pop() {
+        if seen > MOST_ENTRIES {
+            unread.push(format!("{} has more than the limit of {MOST_ENTRIES} entries: name a module or a cache in it.", top.display()));
+            break;
+        }
+        let entries = match fs_err::read_dir(folder) {
+            Ok(entries) => entries,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                continue;
+            }
+            Err(error) => {
+                unread.push(error.to_string());
+                continue;
+            }
+        };
+        for path in entries.flatten().map(|entry| entry.path()) {
             seen += 1;
             if !path.is_dir() {
                 found.extend(wanted(&path).then_some(path));
-            } else if depth > 0 && !path.ends_with(".git") {
+            } else if depth > 0 && !path.ends_with(".git") && !path.ends_with("node_modules") {
                 to_visit.push((path, depth - 1));
             }
         }

@@ -3,6 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const READ: u32 = if cfg!(target_arch = "x86_64") { 0 } else { 63 };
+const WAITID: u32 = if cfg!(target_arch = "x86_64") {
+    247
+} else {
+    95
+};
+/// How `waitid` is told of the child.
+const BY_ID: u32 = 1;
+const BY_DESCRIPTOR: u32 = 3;
+
 pub(crate) struct Descriptor {
     pub number: u32,
     /// A path, or `pipe:[INODE]`.
@@ -58,18 +68,83 @@ pub(crate) fn command_line(process: u32) -> String {
         .collect()
 }
 
-/// Whether one of its threads is in the system call `read`, on descriptor 0.
-pub(crate) fn is_reading_stdin(process: u32) -> bool {
-    let call = if cfg!(target_arch = "x86_64") {
-        "0 0x0 "
-    } else {
-        "63 0x0 "
+/// Itself, its parent, and so on.
+pub(crate) fn lineage(process: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(process), |process| Some(status(*process)?.1)).take(100)
+}
+
+pub(crate) fn has_variable(process: u32, name: &str) -> bool {
+    let all = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+    all.split(|byte| *byte == 0)
+        .any(|pair| pair.starts_with(format!("{name}=").as_bytes()))
+}
+
+pub(crate) fn is_init(process: u32) -> bool {
+    own_id(process) == Some(1)
+}
+
+/// The children that its threads are waiting for. `None` if that is hidden.
+pub(crate) fn awaited(process: u32) -> Option<Vec<u32>> {
+    let awaited = |&[call, kind, id]: &[u32; 3]| match (call, kind) {
+        (WAITID, BY_ID) => all().find(|child| {
+            status(*child).is_some_and(|(_, parent)| parent == process)
+                && own_id(*child) == Some(id)
+        }),
+        (WAITID, BY_DESCRIPTOR) => last_number(&format!("/proc/{process}/fdinfo/{id}"), "Pid:"),
+        _ => None,
     };
-    let mut threads = numbers(format!("/proc/{process}/task").into());
-    threads.any(|thread| {
-        fs::read_to_string(format!("/proc/{process}/task/{thread}/syscall"))
-            .is_ok_and(|now| now.starts_with(call))
-    })
+    Some(system_calls(process)?.iter().filter_map(awaited).collect())
+}
+
+pub(crate) fn is_reading_stdin(process: u32) -> bool {
+    system_calls(process).is_some_and(|calls| calls.iter().any(|call| matches!(call, [READ, 0, _])))
+}
+
+/// The system call that each blocked thread is in, with the low halves of its first two arguments.
+fn system_calls(process: u32) -> Option<Vec<[u32; 3]>> {
+    let read =
+        |thread: u32| fs::read_to_string(format!("/proc/{process}/task/{thread}/syscall")).ok();
+    read(process)?;
+    let call = |thread| {
+        let text = read(thread)?;
+        let mut words = text.split(' ');
+        let number = words.next()?.parse().ok()?;
+        let mut argument = || {
+            u32::try_from(
+                u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()? & 0xffff_ffff,
+            )
+            .ok()
+        };
+        Some([number, argument()?, argument()?])
+    };
+    Some(
+        numbers(format!("/proc/{process}/task").into())
+            .filter_map(call)
+            .collect(),
+    )
+}
+
+/// Its id in its own container.
+fn own_id(process: u32) -> Option<u32> {
+    last_number(&format!("/proc/{process}/status"), "NSpid:")
+}
+
+/// How many processes of this container or job the kernel has killed for lack of memory.
+pub(crate) fn memory_kills() -> Option<u32> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::"))?;
+    last_number(&format!("/sys/fs/cgroup{group}/memory.events"), "oom_kill ")
+}
+
+/// Of the line that starts with `label`.
+fn last_number(file: &str, label: &str) -> Option<u32> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(label))?
+        .split_whitespace()
+        .last()?
+        .parse()
+        .ok()
 }
 
 fn numbers(folder: PathBuf) -> impl Iterator<Item = u32> {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use crate::blob::Blob;
 use crate::elf::{Elf, Symbols, dotted};
 use crate::format::{Format, HEAD, Platform};
-use crate::{Cause, Finding, Report, System, host, loader, nested};
+use crate::loader::{self, Place};
+use crate::{Cause, Finding, Report, System, host, nested, scripts};
 
 const DEEPEST: usize = 3;
 const MOST_NESTED: usize = 100;
@@ -18,7 +19,7 @@ pub(crate) struct Program {
     /// For a nested one, its parents' names too.
     pub name: String,
     pub blob: Blob,
-    /// Its directory on the system, for `$ORIGIN`.
+    /// Its directory on this computer, for `$ORIGIN`.
     pub origin: Option<PathBuf>,
 }
 
@@ -98,7 +99,7 @@ impl Examiner<'_> {
             (Format::Other(what), _) => {
                 Some(Finding::new(Cause::NotABinary, format!("It is {what}.")))
             }
-            (Format::Script(line), _) => self.check_script(line),
+            (Format::Script(line), _) => scripts::check_first_line(line, self.system),
             (Format::Elf(platform) | Format::Native(platform), _)
                 if !self.system.platform.runs(*platform) =>
             {
@@ -138,14 +139,20 @@ impl Examiner<'_> {
                         .max(Some(elf.glibc_needed().unwrap_or_default()));
                 }
                 Elf::read(blob, Symbols::Skip).and_then(|elf| {
-                    loader::check(blob, elf, *platform, origin.clone(), self.system)
+                    loader::check(
+                        blob,
+                        elf,
+                        *platform,
+                        origin.clone().map(Place::Here),
+                        self.system,
+                    )
                 })
             }
         };
         match finding {
-            // Its parent may unpack the library beside it.
+            // The library may be unpacked beside it.
             Some(finding)
-                if depth > 0
+                if origin.is_none()
                     && finding.cause == Cause::LibraryMissing
                     && elf
                         .as_ref()
@@ -240,43 +247,5 @@ impl Examiner<'_> {
             ),
         );
         (!host::has_emulator(&blob.head(128).unwrap_or_default())).then_some(finding)
-    }
-
-    fn check_script(&self, line: &[u8]) -> Option<Finding> {
-        let line = String::from_utf8_lossy(line);
-        if line.ends_with('\r') {
-            return Some(Finding::new(
-                Cause::CrlfShebang,
-                format!(
-                    "Its first line, #!{}, ends in a carriage return.",
-                    line.trim_end()
-                ),
-            ));
-        }
-        let mut words = line.split_whitespace();
-        let Some(interpreter) = words.next() else {
-            return Some(Finding::new(
-                Cause::NotABinary,
-                "Its #! line names no interpreter.",
-            ));
-        };
-        if self.system.resolve(interpreter.as_ref()).is_none() {
-            return Some(
-                Finding::new(
-                    Cause::LoaderMissing,
-                    format!("Its interpreter {interpreter} is not there."),
-                )
-                .fix(format!("Install {interpreter}, or change the #! line.")),
-            );
-        }
-        let command = words
-            .find(|word| !word.starts_with('-') && !word.contains('='))
-            .filter(|_| interpreter.ends_with("/env"))?;
-        (!self.system.has_command(command)).then(|| {
-            Finding::new(
-                Cause::CommandMissing,
-                format!("Its #! line needs {command}, which is not on PATH."),
-            )
-        })
     }
 }

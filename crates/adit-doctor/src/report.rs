@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::Cause;
+use crate::{Cause, System, proc};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -29,6 +29,9 @@ pub struct Finding {
     pub certainty: Certainty,
     pub file: Option<String>,
     pub evidence: String,
+    /// How to confirm a guess that was made from a log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to_tell: Option<&'static str>,
     pub fix: String,
     /// A file that only needs its execute bit.
     #[serde(skip)]
@@ -49,6 +52,7 @@ impl Finding {
             certainty: Certainty::Proved,
             file: None,
             evidence: evidence.into(),
+            to_tell: None,
             fix: cause.describe()[3].to_owned(),
             repairable: None,
         }
@@ -91,7 +95,21 @@ impl Report {
 
     /// Adds what a log says to this report on the files. Where the files explain the log, or rule a
     /// guess out, the guess is dropped.
-    pub fn settle(&mut self, mut log: Self) {
+    pub fn settle(&mut self, mut log: Self, system: &System) {
+        let kills = proc::memory_kills().filter(|kills| system.is_host && *kills > 0);
+        if let Some(kills) = kills
+            && let Some(guess) = log
+                .findings
+                .iter()
+                .position(|finding| finding.cause == Cause::OutOfMemory)
+        {
+            let mut guess = log.findings.remove(guess);
+            guess.evidence = format!(
+                "{} This job's count of kills for lack of memory is {kills}.",
+                guess.evidence
+            );
+            log.findings.insert(0, guess);
+        }
         let in_files = |cause| self.findings.iter().any(|finding| finding.cause == cause);
         let is_explained = log.findings.iter().any(|finding| in_files(finding.cause));
         let is_thorough = self.checked > 0 && self.unchecked.is_empty();

@@ -1,22 +1,26 @@
 //! From a path to the programs that Terraform would start there.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use adit_core::{Error, Result};
 
 use crate::blob::Blob;
 use crate::lock::{self, Locked};
-use crate::places::{self, PREFIX, Settings, files_under, is_provider, stated_platform};
+use crate::places::{
+    self, PREFIX, Settings, files_under, is_provider, provider_name, stated_platform,
+};
 use crate::program::{self, HIGHEST_RATIO, MOST_INFLATED, Program};
-use crate::{Cause, Finding, Report, System, host};
+use crate::{Cause, Finding, Report, System, host, scripts};
 
 struct Survey<'s> {
     system: &'s System,
     report: Report,
     seen: HashSet<PathBuf>,
-    /// Providers that are named for another platform than the system's.
-    foreign: Vec<PathBuf>,
+    /// The names of the providers that have a package for the system.
+    native: HashSet<String>,
+    /// Those that have one for another platform, or none, and where.
+    foreign: BTreeMap<String, PathBuf>,
 }
 
 /// `path` is a working directory, a cache or mirror, an executable, or a provider's zip.
@@ -26,40 +30,22 @@ pub fn examine(path: &Path, system: &System) -> Result<Report> {
         system,
         report: Report::default(),
         seen: HashSet::new(),
-        foreign: Vec::new(),
+        native: HashSet::new(),
+        foreign: BTreeMap::new(),
     };
     if path.is_dir() {
         survey.directory(path);
     } else {
         survey.file(path, true);
     }
-    let Survey {
-        mut report,
-        foreign,
-        ..
-    } = survey;
+    survey.report_other_platforms();
+    let mut report = survey.report;
     if system.is_host && (is_provider(path) || path.is_dir() && report.checked > 0) {
         host::check_temporary_directory(&mut report);
     }
-    let platform = system.platform;
-    if !system.is_host
-        && (report.is_for_other_platform || report.checked == 0 && !foreign.is_empty())
-    {
-        report.is_for_other_platform = true;
-        report.unchecked.push(format!(
-            "The providers here are not for {platform}, which the root is, so there is no verdict. Get the right ones with\n\
-             terraform providers mirror -platform={platform} mirror\nand run this again on the directory mirror."
-        ));
-    } else if let Some(file) = foreign
-        .first()
-        .filter(|_| report.checked == 0 && report.findings.is_empty())
-    {
-        report.add(
-            Finding::new(
-                Cause::PlatformUnavailable,
-                format!("There are packages here, and none for {platform}."),
-            )
-            .at(file.display()),
+    if system.is_bare() {
+        report.notes.push(
+            "The root has no /bin, /lib or /usr, so only static programs start in it.".to_owned(),
         );
     }
     Ok(report)
@@ -68,7 +54,7 @@ pub fn examine(path: &Path, system: &System) -> Result<Report> {
 impl Survey<'_> {
     fn directory(&mut self, folder: &Path) {
         let settings = Settings::read(folder);
-        let copies = places::terragrunt_modules(folder);
+        let copies = places::terragrunt_modules(folder, &mut self.report.unchecked);
         let data = folder.join(places::variable("TF_DATA_DIR").unwrap_or(".terraform".into()));
         // Terragrunt copies the lock file back, and installs nothing beside it.
         let has_lock =
@@ -77,50 +63,91 @@ impl Survey<'_> {
             self.module(copy, &copy.join(".terraform"), &settings);
         }
         for (_, stand_in) in &settings.overrides {
-            self.all(files_under(stand_in, 0, is_provider));
+            self.all_under(stand_in, 0);
         }
-        // Without a lock file nothing says which providers matter.
         if !has_lock && copies.is_empty() {
-            self.all(files_under(folder, 9, is_provider));
+            self.tree(folder, &settings);
         }
         if self.report.checked == 0 && self.foreign.is_empty() && !has_lock {
-            self.all(
-                settings
-                    .stores
-                    .iter()
-                    .flat_map(|store| files_under(store, 6, is_provider))
-                    .collect(),
-            );
+            settings
+                .stores
+                .iter()
+                .for_each(|store| self.all_under(store, 6));
         }
-        self.commands(folder);
+        scripts::check(folder, self.system, &mut self.report);
+    }
+
+    /// A cache, a mirror or a repository of modules. Without a lock file nothing says which providers matter.
+    fn tree(&mut self, folder: &Path, settings: &Settings) {
+        let (mut modules, mut loose) = (BTreeSet::new(), Vec::new());
+        for file in files_under(folder, 12, is_provider, &mut self.report.unchecked) {
+            match places::module_of(&file).filter(|module| module.starts_with(folder)) {
+                Some(module) => drop(modules.insert(module)),
+                None => loose.push(file),
+            }
+        }
+        for module in modules {
+            self.module(&module, &module.join(".terraform"), settings);
+        }
+        self.all(loose);
     }
 
     /// Returns whether it has a lock file.
     fn module(&mut self, folder: &Path, data: &Path, settings: &Settings) -> bool {
-        self.all(
-            ["providers", "plugins"]
-                .iter()
-                .flat_map(|kind| files_under(&data.join(kind), 6, is_provider))
-                .collect(),
-        );
         let lock_file = folder.join(".terraform.lock.hcl");
-        if !lock_file.exists() {
-            return false;
-        }
-        match lock::read(&lock_file) {
-            Ok(locked) => {
-                for provider in locked.iter().filter(|provider| {
-                    !settings
+        let has_lock = lock_file.exists();
+        match has_lock.then(|| lock::read(&lock_file)) {
+            // Versions that an upgrade has left behind are never started.
+            Some(Ok(locked)) => {
+                let is_overridden = |provider: &Locked| {
+                    settings
                         .overrides
                         .iter()
                         .any(|(address, _)| provider.address.ends_with(address))
-                }) {
+                };
+                for provider in locked.iter().filter(|provider| !is_overridden(provider)) {
                     self.locked(provider, data, settings);
                 }
             }
-            Err(why) => self.report.unchecked.push(why),
+            unread => {
+                self.report.unchecked.extend(unread.and_then(Result::err));
+                self.all_under(&data.join("providers"), 6);
+                self.all_under(&data.join("plugins"), 6);
+            }
         }
-        true
+        has_lock
+    }
+
+    /// A verdict on some of the providers must not pass for one on all.
+    fn report_other_platforms(&mut self) {
+        let platform = self.system.platform;
+        self.foreign.retain(|name, _| !self.native.contains(name));
+        if self.system.is_host {
+            let is_said = self.report.findings.iter().any(|finding| {
+                matches!(
+                    finding.cause,
+                    Cause::WrongPlatform | Cause::PlatformUnavailable
+                )
+            });
+            for (name, file) in self.foreign.iter().filter(|_| !is_said) {
+                let evidence =
+                    format!("There are packages of {name} here, and none for {platform}.");
+                self.report
+                    .add(Finding::new(Cause::PlatformUnavailable, evidence).at(file.display()));
+            }
+        } else if self.report.is_for_other_platform || !self.foreign.is_empty() {
+            let names: Vec<&str> = self.foreign.keys().map(String::as_str).collect();
+            let names = if names.is_empty() {
+                "the provider".to_owned()
+            } else {
+                names.join(", ")
+            };
+            self.report.is_for_other_platform = true;
+            self.report.unchecked.push(format!(
+                "The root is {platform}, and no such package of {names} is here, so there is no verdict. Get the right ones with\n\
+                 terraform providers mirror -platform={platform} mirror\nand run this again on the directory mirror."
+            ));
+        }
     }
 
     fn locked(&mut self, provider: &Locked, data: &Path, settings: &Settings) {
@@ -139,7 +166,14 @@ impl Survey<'_> {
         let stored: Vec<PathBuf> = settings
             .stores
             .iter()
-            .flat_map(|store| files_under(&store.join(address), 2, is_this_version))
+            .flat_map(|store| {
+                files_under(
+                    &store.join(address),
+                    2,
+                    is_this_version,
+                    &mut self.report.unchecked,
+                )
+            })
             .collect();
         let is_only_for_others = |files: &[PathBuf]| {
             !files.is_empty()
@@ -147,19 +181,26 @@ impl Survey<'_> {
                     .iter()
                     .all(|file| stated_platform(file).is_some_and(|stated| stated != platform))
         };
-        let has_no_package = is_only_for_others(&stored);
+        let folder = data.join("providers").join(address).join(version);
+        let package = folder.join(&platform);
+        let installed = files_under(&folder, 1, is_provider, &mut self.report.unchecked);
+        let (has_no_package, is_foreign) =
+            (is_only_for_others(&stored), is_only_for_others(&installed));
+        let is_installed = installed.iter().any(|file| file.starts_with(&package));
+        self.all(installed);
         self.all(stored);
 
-        let installed = data.join("providers").join(address).join(version);
-        let package = installed.join(&platform);
         let finding = match lock::checksum(&package) {
-            _ if !package.is_dir() && !self.system.is_host => return,
+            _ if !package.is_dir() && !self.system.is_host => {
+                let name = address.rsplit('/').next().unwrap_or(address);
+                return drop(self.foreign.insert(name.to_owned(), package));
+            }
             _ if package.is_symlink() && !package.exists() => {
                 Finding::new(Cause::PackageMissing, format!("It is a link to {}, which is not there.", package.read_link().unwrap_or_default().display()))
             }
-            _ if is_only_for_others(&files_under(&installed, 1, is_provider)) => Finding::new(Cause::WrongPlatform, format!("{address} is installed for another platform than {platform}.")),
+            _ if is_foreign => Finding::new(Cause::WrongPlatform, format!("{address} is installed for another platform than {platform}.")),
             _ if !package.is_dir() && has_no_package => Finding::new(Cause::PlatformUnavailable, format!("The mirror or cache has {address} {version}, but not for {platform}.")).possible(),
-            _ if files_under(&package, 0, is_provider).is_empty() => Finding::new(Cause::PackageMissing, format!("The lock file names {address} {version}, which is not installed.")),
+            _ if !is_installed => Finding::new(Cause::PackageMissing, format!("The lock file names {address} {version}, which is not installed.")),
             Ok(checksum) if hashes.is_empty() || hashes.contains(&checksum) => return,
             Ok(checksum) => Finding::new(Cause::LockMismatch, format!("Its checksum {checksum} is not in the lock file."))
                 .fix(format!("Run `terraform providers lock -platform={platform}`. If the package is damaged instead, delete it and run `terraform init`.")),
@@ -168,31 +209,9 @@ impl Survey<'_> {
         self.report.add(finding.at(package.display()));
     }
 
-    /// A configuration that starts sessions with the aws CLI needs its plugin.
-    fn commands(&mut self, folder: &Path) {
-        let scripts = files_under(folder, 0, |path| {
-            path.extension()
-                .is_some_and(|extension| extension == "tf" || extension == "sh")
-        });
-        let starts_session = |path: &&PathBuf| {
-            Blob::open(path)
-                .and_then(|blob| blob.head(1 << 20))
-                .is_ok_and(|text| memchr::memmem::find(&text, b"ssm start-session").is_some())
-        };
-        if let Some(script) = scripts
-            .iter()
-            .find(starts_session)
-            .filter(|_| !self.system.has_command("session-manager-plugin"))
-        {
-            self.report.add(
-                Finding::new(
-                    Cause::SsmPluginMissing,
-                    "It runs `aws ssm start-session`, and the plugin is not on PATH.",
-                )
-                .possible()
-                .at(script.display()),
-            );
-        }
+    fn all_under(&mut self, folder: &Path, depth: usize) {
+        let files = files_under(folder, depth, is_provider, &mut self.report.unchecked);
+        self.all(files);
     }
 
     fn all(&mut self, files: Vec<PathBuf>) {
@@ -200,9 +219,9 @@ impl Survey<'_> {
             if stated_platform(&file)
                 .is_some_and(|stated| stated != self.system.platform.to_string())
             {
-                self.foreign.push(file);
+                self.foreign.insert(provider_name(&file), file);
             } else {
-                // Only a mirror holds zips. Where a program should be, one is a fault.
+                self.native.insert(provider_name(&file));
                 self.file(&file, false);
             }
         }
@@ -234,10 +253,7 @@ impl Survey<'_> {
             }
             return;
         }
-        let origin = real
-            .parent()
-            .filter(|_| self.system.is_host)
-            .map(Path::to_owned);
+        let origin = real.parent().map(Path::to_owned);
         let before = self.report.findings.len();
         program::check(
             &Program {

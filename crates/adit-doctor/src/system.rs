@@ -51,6 +51,13 @@ impl System {
             },
             is_host: false,
         };
+        if system.resolve("/oci-layout".as_ref()).is_some() {
+            return Err(Error::failed(format!(
+                "{} is an OCI image layout, not a root",
+                root.display()
+            ))
+            .hint("Give a tar from `docker export` or `docker save`."));
+        }
         let witnesses = [
             "/bin/sh",
             "/usr/bin/env",
@@ -65,6 +72,13 @@ impl System {
             .find_map(|path| Format::of(&system.open(path.as_ref())?.head(HEAD).ok()?).platform());
         system.platform = seen.unwrap_or(system.platform);
         Ok(system)
+    }
+
+    /// As an image made from scratch is, and a directory that was given by mistake.
+    pub(crate) fn is_bare(&self) -> bool {
+        ["/bin", "/lib", "/usr"]
+            .iter()
+            .all(|folder| self.resolve(folder.as_ref()).is_none())
     }
 
     /// Follows links, which never lead out of the root: `/` and `..` both stop at its top.

@@ -8,6 +8,7 @@ use adit_core::text::Encoding;
 use regex::Regex;
 
 pub(super) const PIECE: usize = 256 << 10;
+const LONGEST_WRAPPER: usize = 200;
 
 /// Colour codes, also as JSON, `cat -v` and some CI pages spell them.
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
@@ -32,17 +33,30 @@ pub(super) struct Pieces<R> {
     encoding: Encoding,
     /// Read, and not yet up to the end of a line.
     pending: Vec<u8>,
+    wrapper: String,
 }
 
 impl<R: Read> Pieces<R> {
     pub fn new(mut log: R) -> io::Result<Self> {
         let mut pending = Vec::new();
         log.by_ref().take(4).read_to_end(&mut pending)?;
+        match pending[..] {
+            [] => {
+                return Err(io::Error::other(
+                    "it is empty. Terraform prints its errors to stderr, so add 2>&1",
+                ));
+            }
+            [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4] => {
+                return Err(io::Error::other("it is compressed. Unpack it first"));
+            }
+            _ => {}
+        }
         let (encoding, mark) = Encoding::detect(&pending);
         Ok(Self {
             log,
             encoding,
             pending: pending.split_off(mark),
+            wrapper: String::new(),
         })
     }
 
@@ -83,19 +97,47 @@ impl<R: Read> Pieces<R> {
                     .collect::<Vec<_>>(),
             )
         };
-        Ok(Some(clean(&match self.encoding {
+        let text = match self.encoding {
             Encoding::Utf8 => String::from_utf8_lossy(&bytes),
             Encoding::Utf16Le => utf16(u16::from_le_bytes).into(),
             Encoding::Utf16Be => utf16(u16::from_be_bytes).into(),
-        })))
+        };
+        Ok(Some(clean(&text, &mut self.wrapper)))
     }
 }
 
-fn clean(text: &str) -> String {
-    let text = COLOUR.replace_all(text, "");
+/// Whether `line` starts like `prefix`, but for the numbers in it, and if so the rest.
+fn strip_like<'l>(mut line: &'l str, prefix: &str) -> Option<&'l str> {
+    let is_varying = |c: char| c.is_ascii_digit() || c == ' ';
+    for fixed in prefix.split(is_varying).filter(|fixed| !fixed.is_empty()) {
+        line = line.trim_start_matches(is_varying).strip_prefix(fixed)?;
+    }
+    // A prefix that ends in a number takes one with it.
+    Some(if prefix.trim_end().ends_with(is_varying) {
+        line.trim_start_matches(' ')
+            .trim_start_matches(|c: char| c.is_ascii_digit())
+    } else {
+        line
+    })
+}
+
+/// `wrapper` is what stood before the last "Error: ". Terraform starts a line with that word, so
+/// the same will stand before the lines that follow, whichever program put it there.
+fn clean(text: &str, wrapper: &mut String) -> String {
+    let mut text = COLOUR.replace_all(text, "");
+    if !text.contains('\n') && text.matches('\r').nth(1).is_some() {
+        text = text.replace('\r', "\n").into();
+    }
     let mut plain = String::with_capacity(text.len());
     for line in text.split_inclusive('\n') {
-        let mut line = Cow::from(line);
+        let mut line = Cow::from(strip_like(line, wrapper).unwrap_or(line));
+        if let Some(end) = line
+            .find("Error: ")
+            .filter(|end| (1..LONGEST_WRAPPER).contains(end))
+            && !line[..end].trim().is_empty()
+        {
+            line[..end].clone_into(wrapper);
+        }
         if line.contains('\\') && line.contains("=\"") | line.contains("\":") {
             line = line
                 .replace("\\\\", "\\ ")

@@ -75,14 +75,7 @@ pub fn read_log(log: impl Read) -> io::Result<Report> {
 /// Notes each resource that is in a `local-exec`, and whether it has reported being slow since.
 fn follow_provisioners(text: &str, provisioners: &mut BTreeMap<String, bool>) {
     for found in PROGRESS.captures_iter(text) {
-        let before = &text[..found.get_match().start()];
-        let resource = before
-            .rsplit([' ', '\n', '"'])
-            .next()
-            .unwrap_or_default()
-            .chars()
-            .take(200)
-            .collect::<String>();
+        let resource = address_before(&text[..found.get_match().start()]).to_owned();
         match found.get(1).map(|event| event.as_str()) {
             Some("Still creating" | "Still destroying") => drop(
                 provisioners
@@ -101,12 +94,28 @@ fn follow_provisioners(text: &str, provisioners: &mut BTreeMap<String, bool>) {
     }
 }
 
+/// The resource address that `text` ends with. A key in brackets may hold spaces and quotes.
+fn address_before(text: &str) -> &str {
+    let text = &text[text.floor_char_boundary(text.len().saturating_sub(300))..];
+    let mut is_in_key = false;
+    let is_boundary = |c: char| {
+        is_in_key = c == ']' || is_in_key && c != '[';
+        c == '\n' || !is_in_key && matches!(c, ' ' | '"')
+    };
+    text.rsplit(is_boundary).next().unwrap_or_default()
+}
+
 fn apply(rule: &Rule, pattern: &Regex, text: &str) -> Option<Vec<Finding>> {
     let found = pattern.captures_iter(text).find(|found| {
         let whole = found.get_match();
         let around = &text[text.floor_char_boundary(whole.start().saturating_sub(3000))
             ..text.ceil_char_boundary(whole.end() + 3000)];
-        (rule.confirm)(found, around)
+        // A plan may quote anything, as in the text of an alert.
+        let line = text[..whole.start()]
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default();
+        !line.starts_with("+ ") && !line.starts_with("~ ") && (rule.confirm)(found, around)
     })?;
     let quoted: String = found[0]
         .split_whitespace()
@@ -130,11 +139,10 @@ fn apply(rule: &Rule, pattern: &Regex, text: &str) -> Option<Vec<Finding>> {
 }
 
 fn guess(cause: Cause, evidence: &str) -> Finding {
-    Finding::new(
-        cause,
-        format!("{evidence} To tell: {}", cause.describe()[2]),
-    )
-    .possible()
+    Finding {
+        to_tell: Some(cause.describe()[2]),
+        ..Finding::new(cause, evidence).possible()
+    }
 }
 
 /// A general message adds nothing once a specific one has proved one of its causes.
@@ -195,6 +203,7 @@ mod tests {
             each_line("03:04:05.678 STDERR [db] terraform: ", "\n").into_bytes(),
             each_line("runner_1  | Γöé ", "\n").into_bytes(),
             each_line("> ", "\n").into_bytes(),
+            each_line("", "\r").into_bytes(),
             serde_json::json!({"@message": each_line("\x1b[31m", "\n")})
                 .to_string()
                 .into_bytes(),
@@ -208,6 +217,45 @@ mod tests {
         for form in forms {
             assert_eq!(causes(&form), ["text-file-busy"], "{}", form.escape_ascii());
         }
+    }
+
+    #[test]
+    fn any_wrappers_prefix_is_learnt_from_the_log() {
+        let silent =
+            "Error: Failed\n\nUnrecognized remote plugin\nmessage: \n\nThis usually means\n";
+        for prefix in [
+            "2026-01-02T03:04:0N.1Z 01E ",
+            "#12 N.456 ",
+            "TestDb 2026-01-02T03:04:0NZ logger.go:66: │ ",
+            "[db] ",
+            "[pod/run-x7/main] ",
+            "Jan 02 03:04:0N host runner[77]: ",
+        ] {
+            let wrapped = |log: &str| -> String {
+                let lines = log.split_inclusive('\n').enumerate();
+                lines
+                    .flat_map(|(n, line)| {
+                        [prefix.replace('N', &(n * 4).to_string()), line.to_owned()]
+                    })
+                    .collect()
+            };
+            assert_eq!(causes(wrapped(WRAPPED)), ["text-file-busy"], "{prefix}");
+            assert_eq!(causes(wrapped(silent)), causes(silent), "{prefix}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_log_is_refused() {
+        for bytes in [&b""[..], b"\x1f\x8b\x08\0", b"PK\x03\x04"] {
+            assert!(read_log(bytes).is_err());
+        }
+    }
+
+    #[test]
+    fn a_stalled_resource_is_named_in_full() {
+        let log = "m.a[\"x y\"]: Provisioning with 'local-exec'...\nm.b[\"z\"]: Creation complete\nm.a[\"x y\"]: Still creating...\n";
+        let report = read_log(log.as_bytes()).unwrap();
+        assert!(report.findings[0].evidence.starts_with("m.a[\"x y\"] runs"));
     }
 
     #[test]
@@ -241,6 +289,42 @@ mod tests {
             ),
             ("error=\"signal: killed\"".into(), &["out-of-memory"]),
             (local_exec.into(), &["pipe-held"]),
+            (
+                "  + description = \"text file busy, OOMKilled\"".into(),
+                &[],
+            ),
+            (
+                "exit status 127. Output: /bin/sh: 1: jq:\nnot\nfound".into(),
+                &["command-missing"],
+            ),
+            (
+                "exit status 127. Output: /bin/sh: 1: ./run.sh: not found".into(),
+                &["crlf-shebang", "command-missing", "loader-missing"],
+            ),
+            (
+                "rosetta error: failed to open elf at /lib64/ld-linux-x86-64.so.2".into(),
+                &["loader-missing"],
+            ),
+            (
+                "qemu-x86_64: Could not open '/lib64/ld-linux-x86-64.so.2'".into(),
+                &["loader-missing"],
+            ),
+            (
+                "fork/exec /x: cannot allocate memory".into(),
+                &["out-of-memory"],
+            ),
+            (
+                "Enter a value: \n##[error]The operation was canceled.".into(),
+                &["waiting-for-input"],
+            ),
+            (
+                "timeout while waiting for plugin to start".into(),
+                &["out-of-memory", "rosetta"],
+            ),
+            (
+                "darwin_amd64: timeout while waiting for plugin to start".into(),
+                &["rosetta", "out-of-memory"],
+            ),
             (
                 format!(
                     "{local_exec}a.b: Creation complete after 12s\n  Enter a value: yes\nopen x.tf: no such file or directory"

@@ -87,9 +87,16 @@ pub(super) const RULES: &[Rule] = &[
         ProtocolMismatch,
     ),
     proves(
-        r"rosetta error|assertion failed \[[!-~]+\]: failed to decode instruction|StateRecovery\.cpp|ThreadContextRegisterState\.cpp",
-        Rosetta,
+        r"rosetta error: failed to open elf|qemu[!-~]*: Could not open '/lib[!-~]+",
+        LoaderMissing,
     ),
+    Rule {
+        confirm: |_, around| !around.contains("failed to open elf"),
+        ..proves(
+            r"rosetta error|assertion failed \[[!-~]+\]: failed to decode instruction|StateRecovery\.cpp|ThreadContextRegisterState\.cpp",
+            Rosetta,
+        )
+    },
     proves(
         r"(doesn't|does not) match any of the checksums",
         LockMismatch,
@@ -108,13 +115,13 @@ pub(super) const RULES: &[Rule] = &[
         SsmPluginMissing,
     ),
     proves(
-        r"fatal error: (runtime: )?out of memory|runtime: cannot allocate memory|OOMKilled|Out of memory: Killed process",
+        r"fatal error: (runtime: )?out of memory|(runtime|fork/exec [!-~]+): cannot allocate memory|Out of memory: Killed process",
         OutOfMemory,
     ),
     Rule {
         confirm: |found, _| !found[0].contains("session-manager-plugin"),
         ..proves(
-            r"exec: \x22[^\x22\n]+\x22: executable file not found|exit status 127\. Output: [^\n]*not found",
+            r"exec: \x22[^\x22\n]+\x22: executable file not found|exit status 127\. Output:[\x00-\x7f]{0,300}? [a-z0-9_.+-]+: (command )?not found",
             CommandMissing,
         )
     },
@@ -123,10 +130,18 @@ pub(super) const RULES: &[Rule] = &[
         ..proves(r"http\.resend_count[\x22=:\x20]+[1-9][0-9]*", LambdaResent)
     },
     Rule {
-        confirm: is_stray_text,
+        confirm: |found, around| is_stray_text(found, around) && !found["gap"].contains('\n'),
         ..proves(
             r"Unrecognized remote plugin message:(?<gap>[\x20\t\n]*)(?<text>[!-~][^\n]*)",
             StdoutNoise,
+        )
+    },
+    // The next line may start with some wrapper's own words.
+    Rule {
+        confirm: is_stray_text,
+        ..suggests(
+            r"Unrecognized remote plugin message:(?<gap>[\x20\t\n]*)(?<text>[!-~][^\n]*)",
+            &[StdoutNoise],
         )
     },
     proves(
@@ -138,12 +153,17 @@ pub(super) const RULES: &[Rule] = &[
         &[LoaderMissing, CrlfShebang, PackageMissing],
     ),
     suggests(
-        r"fork/exec (?<file>[^\n]+): (exec format error|%1 is not a valid Win32)|cannot execute binary file",
+        r"fork/exec (?<file>[^\n]+): (exec format error|malformed Mach-o|%1 is not a valid Win32)|cannot execute binary file",
         &[WrongPlatform, NotABinary],
     ),
     suggests(
-        r"fork/exec (?<file>[^:\n]+): permission denied",
+        r"fork/exec (?<file>[^:\n]+): (permission denied|operation not permitted)",
         &[ExecBitMissing, NoexecMount, TruncatedBinary],
+    ),
+    // dash says this of a script that is there, when its interpreter is not.
+    suggests(
+        r"exit status 127\. Output:[\x00-\x7f]{0,300}? (?<file>[!-~]*/[!-9;-~]+): not found",
+        &[CrlfShebang, CommandMissing, LoaderMissing],
     ),
     suggests(
         r"still not detected in the target directory|could not find executable file starting with",
@@ -154,37 +174,41 @@ pub(super) const RULES: &[Rule] = &[
         r"when calling the TerminateSession operation",
         &[SsmPluginMissing],
     ),
-    suggests(r"signal: killed", &[OutOfMemory]),
+    suggests(r"signal: killed|OOMKilled", &[OutOfMemory]),
     suggests(
         r"signal: (segmentation fault|bus error)",
         &[TruncatedBinary, PluginCrash],
     ),
     Rule {
-        confirm: |found, _| {
+        confirm: |found, around| {
             found.name("text").is_none()
-                || !is_stray_text(found, "") && !found["text"].contains('|')
+                || !is_stray_text(found, around) && !found["text"].contains('|')
         },
         ..suggests(
             r"Unrecognized remote plugin message:(?<gap>[\x20\t\n]*)(?<text>[!-~][^\n]*)?|plugin exited before we could connect",
             SILENT_EXIT,
         )
     },
+    Rule {
+        confirm: |_, around| around.contains("darwin"),
+        ..suggests(r"timeout while waiting for plugin to start", &[Rosetta])
+    },
     suggests(
         r"timeout while waiting for plugin to start",
-        &[Rosetta, OutOfMemory],
+        &[OutOfMemory, Rosetta],
     ),
     suggests(
         r"Plugin did not respond|goroutine [0-9]+ \[running\]",
         &[PluginCrash, OutOfMemory],
     ),
     suggests(
-        r"Enter a value:[\x20\n]+(Error: The operation was cancel|Terminated|ERROR: Job failed|Interrupt received)",
+        r"Enter a value:[\x20\n]+((Error: )?The operation was cancel|Terminated|ERROR: Job failed|Interrupt received)",
         &[WaitingForInput],
     ),
 ];
 
 /// Whether what follows "plugin message:" came from the plugin, and is no handshake.
-fn is_stray_text(found: &Captures<'_>, _: &str) -> bool {
+fn is_stray_text(found: &Captures<'_>, around: &str) -> bool {
     let text = &found["text"];
     let is_terraforms = [
         "Failed to read any",
@@ -196,6 +220,7 @@ fn is_stray_text(found: &Captures<'_>, _: &str) -> bool {
     .any(|start| text.starts_with(start) || start.starts_with(text.trim_end()));
     let is_handshake = text.starts_with(|c: char| c.is_ascii_digit()) && text.contains('|');
     !is_terraforms
+        && !around.contains("Failed to read any")
         && !is_handshake
         && found["gap"].matches('\n').count() < 2
         && text.contains(char::is_alphanumeric)

@@ -70,7 +70,7 @@ impl Args {
 
     fn investigate(&self) -> Result<Report> {
         if self.hang {
-            return Ok(adit_doctor::find_hang(self.path.as_deref()));
+            return adit_doctor::find_hang(self.path.as_deref());
         }
         let log = self.log.as_deref().map(read_log).transpose()?;
         if self.path.is_none()
@@ -87,7 +87,7 @@ impl Args {
         let mut report =
             adit_doctor::examine(self.path.as_deref().unwrap_or(Path::new(".")), &system)?;
         if let Some(log) = log {
-            report.settle(log);
+            report.settle(log, &system);
         }
         Ok(report)
     }
@@ -165,29 +165,50 @@ fn read_log(path: &Path) -> Result<Report> {
 }
 
 fn render(report: &Report, all_clear: &str) -> String {
-    let finding = |Finding {
-                       cause,
-                       certainty,
-                       file,
-                       evidence,
-                       fix,
-                       ..
-                   }: &Finding| {
+    let mut last_evidence = "";
+    let mut findings = Vec::new();
+    for Finding {
+        cause,
+        certainty,
+        file,
+        evidence,
+        to_tell,
+        fix,
+        ..
+    } in &report.findings
+    {
+        // Several guesses from one message quote it once.
+        let is_quoted =
+            std::mem::replace(&mut last_evidence, evidence) == evidence && to_tell.is_some();
         let hedge = if *certainty == Certainty::Possible {
             " (possible)"
         } else {
             ""
         };
-        paragraph(
-            &format!("{}{hedge}: {}", cause.id(), cause.meaning()),
-            &[
-                ("file", file.as_deref().unwrap_or_default()),
-                ("evidence", evidence),
-                ("fix", fix),
-            ],
-        ) + "\n"
-    };
-    let mut lines: Vec<String> = report.findings.iter().map(finding).collect();
+        findings.push(
+            paragraph(
+                &format!("{}{hedge}: {}", cause.id(), cause.meaning()),
+                &[
+                    ("file", file.as_deref().unwrap_or_default()),
+                    ("evidence", if is_quoted { "" } else { evidence }),
+                    ("to tell", to_tell.unwrap_or_default()),
+                    ("fix", fix),
+                ],
+            ) + "\n",
+        );
+    }
+    let mut lines = Vec::new();
+    if report.findings.is_empty() && report.unchecked.is_empty() {
+        lines.push(all_clear.to_owned());
+    }
+    // A note may say that the guesses which follow are ruled out here.
+    lines.extend(
+        report
+            .notes
+            .iter()
+            .map(|note| format!("Note: {}", text::printable(note))),
+    );
+    lines.extend(findings);
     for (label, items) in [("Fixed", &report.fixed), ("Not checked", &report.unchecked)] {
         lines.extend(
             items
@@ -195,15 +216,6 @@ fn render(report: &Report, all_clear: &str) -> String {
                 .map(|item| format!("{label}: {}", text::printable(item).replace('\n', "\n  "))),
         );
     }
-    if report.findings.is_empty() && report.unchecked.is_empty() {
-        lines.push(all_clear.to_owned());
-    }
-    lines.extend(
-        report
-            .notes
-            .iter()
-            .map(|note| format!("Note: {}", text::printable(note))),
-    );
     lines.join("\n").trim_end().to_owned()
 }
 

@@ -1,0 +1,127 @@
+//! The scripts that a configuration runs.
+
+use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+
+use crate::blob::Blob;
+use crate::elf::{Elf, Symbols};
+use crate::format::{Format, HEAD};
+use crate::loader::{self, Place};
+use crate::places::files_under;
+use crate::{Cause, Finding, Report, System, host};
+
+const MOST_READ: usize = 1 << 20;
+
+pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
+    // Terraform itself says so if it cannot read these.
+    let read = |depth, extension: &str| -> Vec<(PathBuf, Vec<u8>)> {
+        let is_wanted = |path: &Path| path.extension().is_some_and(|own| own == extension);
+        let files = files_under(module, depth, is_wanted, &mut Vec::new()).into_iter();
+        files
+            .filter_map(|path| Some((path.clone(), Blob::open(&path).ok()?.head(MOST_READ).ok()?)))
+            .collect()
+    };
+    let configuration = read(0, "tf");
+    let is_named = |script: &Path| {
+        let name = script.file_name().unwrap_or_default().as_encoded_bytes();
+        configuration
+            .iter()
+            .any(|(_, text)| memmem::find(text, name).is_some())
+    };
+    let mut scripts = if configuration.is_empty() {
+        Vec::new()
+    } else {
+        read(1, "sh")
+    };
+    scripts.retain(|(path, _)| is_named(path));
+
+    for (path, text) in &scripts {
+        if let Format::Script(line) = Format::of(&text[..text.len().min(HEAD)])
+            && let Some(finding) = carriage_return(&line)
+        {
+            report.add(finding.at(path.display()));
+        }
+    }
+    let mut all = configuration.iter().chain(&scripts);
+    if let Some((path, _)) =
+        all.find(|(_, text)| memmem::find(text, b"ssm start-session").is_some())
+        && !system.has_command("session-manager-plugin")
+    {
+        let evidence = "It runs `aws ssm start-session`, and the plugin is not on PATH.";
+        report.add(
+            Finding::new(Cause::SsmPluginMissing, evidence)
+                .possible()
+                .at(path.display()),
+        );
+    }
+}
+
+/// Whether the kernel would find an interpreter in `line`, which is what follows `#!`.
+pub(crate) fn check_first_line(line: &[u8], system: &System) -> Option<Finding> {
+    if let Some(finding) = carriage_return(line) {
+        return Some(finding);
+    }
+    let line = String::from_utf8_lossy(line);
+    let mut words = line.split_whitespace();
+    let Some(interpreter) = words.next() else {
+        return Some(Finding::new(
+            Cause::NotABinary,
+            "Its #! line names no interpreter.",
+        ));
+    };
+    if system.resolve(interpreter.as_ref()).is_none() {
+        return Some(
+            Finding::new(
+                Cause::LoaderMissing,
+                format!("Its interpreter {interpreter} is not there."),
+            )
+            .fix(format!("Install {interpreter}, or change the #! line.")),
+        );
+    }
+    if let Some(mut finding) = check_interpreter(interpreter.as_ref(), system) {
+        finding.evidence = format!(
+            "Its interpreter {interpreter} cannot start. {}",
+            finding.evidence
+        );
+        return Some(finding);
+    }
+    let command = words
+        .find(|word| !word.starts_with('-') && !word.contains('='))
+        .filter(|_| interpreter.ends_with("/env"))?;
+    (!system.has_command(command)).then(|| {
+        Finding::new(
+            Cause::CommandMissing,
+            format!("Its #! line needs {command}, which is not on PATH."),
+        )
+    })
+}
+
+fn check_interpreter(path: &Path, system: &System) -> Option<Finding> {
+    if system.is_host && !host::may_execute(path) {
+        return Some(
+            Finding::new(Cause::ExecBitMissing, "It may not be executed.")
+                .fix(format!("chmod +x '{}'", path.display())),
+        );
+    }
+    let blob = system.open(path)?;
+    let Format::Elf(platform) = Format::of(&blob.head(HEAD).ok()?) else {
+        return None;
+    };
+    let origin = Place::InSystem(system.resolve(path)?.parent()?.to_owned());
+    loader::check(
+        &blob,
+        Elf::read(&blob, Symbols::Skip)?,
+        platform,
+        Some(origin),
+        system,
+    )
+}
+
+fn carriage_return(line: &[u8]) -> Option<Finding> {
+    let line = String::from_utf8_lossy(line.strip_suffix(b"\r")?);
+    Some(Finding::new(
+        Cause::CrlfShebang,
+        format!("Its first line, #!{line}, ends in a carriage return."),
+    ))
+}
