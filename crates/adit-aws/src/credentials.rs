@@ -15,7 +15,7 @@ use aws_types::SdkConfig;
 use tokio::sync::Mutex;
 
 use crate::profiles::Profiles;
-use crate::{AssumeRole, Options, roles};
+use crate::{AssumeRole, Options, WebIdentity, roles};
 
 const REFRESH_MARGIN: Duration = Duration::from_mins(2);
 /// Long enough for a `credential_process` that sends its user to a browser.
@@ -108,7 +108,20 @@ impl Source {
         let is_set = |variable| env::var_os(variable).is_some_and(|value| !value.is_empty());
         let profile_decides = self.options.profile.is_some() || !is_set("AWS_ACCESS_KEY_ID");
         if profile_decides {
+            let has_token = self.options.profile.is_none()
+                && is_set("AWS_WEB_IDENTITY_TOKEN_FILE")
+                && is_set("AWS_ROLE_ARN");
             match profiles.named(profiles.selected()) {
+                // As for the aws CLI, only a profile's own role comes before a CI job's token.
+                found
+                    if has_token
+                        && !found
+                            .as_ref()
+                            .is_ok_and(|profile| profile.get("role_arn").is_some()) =>
+                {
+                    return roles::assume_with_web_identity(&self.sts, &WebIdentity::default())
+                        .await;
+                }
                 Ok(profile) if has_credentials(profile) => {
                     return self.profile_chain(&profiles, profile).await;
                 }

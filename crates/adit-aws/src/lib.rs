@@ -106,7 +106,9 @@ impl Aws {
             network,
             region,
         };
-        aws.credentials.current().await?;
+        if !aws.credentials.options().credentials_optional {
+            aws.credentials.current().await?;
+        }
         aws.check_account(&allowed_accounts).await?;
         Ok(aws)
     }

@@ -25,6 +25,9 @@ pub struct Options {
     /// Assumed in order, each with the credentials of the one before.
     pub assume_roles: Vec<AssumeRole>,
     pub endpoints: BTreeMap<Service, String>,
+    /// Goes on without credentials, for a session that another program has started. Its websocket is
+    /// then not signed, and calls fail when they are made.
+    pub credentials_optional: bool,
     #[serde(skip)]
     pub mfa_prompt: Option<MfaPrompt>,
 }

@@ -12,7 +12,13 @@ impl Aws {
     /// Adds SigV4 headers to a GET without a body. Of its own headers only `host` is signed.
     pub async fn sign(&self, service: Service, request: &mut http::Request<()>) -> Result<()> {
         let failed = |error: &dyn std::error::Error| Error::caused("cannot sign a request", error);
-        let identity = self.credentials.current().await?.into();
+        let identity = match self.credentials.current().await {
+            Err(error) if self.credentials.options().credentials_optional => {
+                tracing::info!("the request is not signed: {error}");
+                return Ok(());
+            }
+            found => found?.into(),
+        };
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(self.region())

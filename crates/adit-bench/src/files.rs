@@ -107,8 +107,9 @@ pub fn doctor(rig: &Rig) -> Vec<Row> {
 
 /// Each at ten times a usual size, against the usual one.
 pub fn scale(rig: &Rig) -> Vec<Row> {
+    type Work<'a> = (&'a str, &'a dyn Fn(usize) -> [f64; 2]);
     let adit = |script: String| rig.time_and_weigh(&script, "adit");
-    let works: [(&str, &dyn Fn(usize) -> [f64; 2]); 5] = [
+    let works: [Work<'_>; 5] = [
         ("Copy 256 MB of random bytes up", &|times| {
             rig.time(&format!(
                 "head -c {} /dev/urandom >data{times}",
@@ -132,7 +133,7 @@ pub fn scale(rig: &Rig) -> Vec<Row> {
             terraform::many_resources(rig, 20 * times)
         }),
     ];
-    let rows = |(work, measure): (&str, &dyn Fn(usize) -> [f64; 2])| {
+    let rows = |(work, measure): Work<'_>| {
         let (usual, large) = (measure(1), measure(10));
         [
             Row::new(work, "s", large[0], ("a tenth of it", usual[0])),

@@ -14,7 +14,10 @@ pub const MASK: &str = "***";
 /// such as a lone brace, would blot out ordinary output.
 const SHORTEST_PART: usize = 6;
 
-/// Replaces secrets by [`MASK`], also where they appear line by line, JSON-escaped (once or twice),
+/// The most that escaping, a few levels deep, makes of one byte.
+const LONGEST_ESCAPE: usize = 16;
+
+/// Replaces secrets by [`MASK`], also where they appear line by line, escaped with backslashes,
 /// percent-encoded or inside base64.
 #[derive(Clone, Default)]
 pub struct Masker {
@@ -39,15 +42,9 @@ impl Masker {
         if trimmed.is_empty() {
             return;
         }
-        let escaped = json_escaped(trimmed);
-        let ascii_escaped = ascii_only(&escaped);
-        let mut whole = vec![
-            trimmed.to_owned(),
-            json_escaped(&escaped),
-            json_escaped(&ascii_escaped),
-            percent_encoded(trimmed),
-        ];
-        whole.extend([escaped, ascii_escaped]);
+        let whole = [trimmed.to_owned(), percent_encoded(trimmed)];
+        self.forms
+            .extend(Some(unescaped(trimmed.as_bytes()).0).filter(|plain| !plain.is_empty()));
         let lines = trimmed.lines().map(|line| line.trim().to_owned());
         let parts = lines
             .chain(base64_forms(secret))
@@ -62,7 +59,18 @@ impl Masker {
 
     /// How many bytes past a cut must be kept until after masking, so that no secret is cut in two.
     pub fn longest(&self) -> usize {
-        self.forms.iter().map(Vec::len).max().unwrap_or(0)
+        let escaped = |byte: &u8| {
+            if byte.is_ascii_alphanumeric() {
+                1
+            } else {
+                LONGEST_ESCAPE
+            }
+        };
+        self.forms
+            .iter()
+            .map(|form| form.iter().map(escaped).sum())
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -77,7 +85,15 @@ impl Masker {
     pub fn mask_range(&self, bytes: &[u8], keep: std::ops::Range<usize>) -> Vec<u8> {
         // Marking first lets overlapping secrets hide each other whole.
         let mut hidden = vec![false; bytes.len()];
+        let (plain, starts) = if !self.is_empty() && bytes.contains(&b'\\') {
+            unescaped(bytes)
+        } else {
+            Default::default()
+        };
         for form in &self.forms {
+            for start in memmem::find_iter(&plain, form) {
+                hidden[starts[start]..starts[start + form.len()]].fill(true);
+            }
             for start in memmem::find_iter(bytes, form) {
                 hidden[start..start + form.len()].fill(true);
             }
@@ -104,18 +120,48 @@ impl fmt::Debug for Masker {
     }
 }
 
-fn json_escaped(text: &str) -> String {
-    let quoted = serde_json::Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-/// As Python's JSON writer spells text outside ASCII.
-fn ascii_only(text: &str) -> String {
-    let spell = |unit: u16| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
+/// The bytes without backslash escapes, however many levels deep, and where each began. JSON
+/// writers and Python each escape other characters, so no list of spellings would be complete.
+fn unescaped(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
+    let (mut plain, mut starts, mut at) = (Vec::new(), Vec::new(), 0);
+    let hex = |from: usize, digits: usize| {
+        u16::from_str_radix(str::from_utf8(bytes.get(from..from + digits)?).ok()?, 16).ok()
     };
-    text.encode_utf16().map(spell).collect()
+    let after_backslashes = |from: usize| {
+        from + bytes[from..]
+            .iter()
+            .take_while(|&&byte| byte == b'\\')
+            .count()
+    };
+    while let Some(&letter) = bytes.get(after_backslashes(at)) {
+        let (start, next) = (at, after_backslashes(at) + 1);
+        at = next;
+        match (letter, hex(next, 2), hex(next, 4)) {
+            _ if next == start + 1 => plain.push(letter),
+            (b'n', ..) => plain.push(b'\n'),
+            (b'r', ..) => plain.push(b'\r'),
+            (b't', ..) => plain.push(b'\t'),
+            (b'x', Some(byte), _) => {
+                plain.push(byte.to_le_bytes()[0]);
+                at += 2;
+            }
+            (b'u', _, Some(unit)) => {
+                let mut units = vec![unit];
+                at += 4;
+                if let Some(low) =
+                    hex(after_backslashes(at) + 1, 4).filter(|_| (0xd800..0xdc00).contains(&unit))
+                {
+                    units.push(low);
+                    at = after_backslashes(at) + 5;
+                }
+                plain.extend(String::from_utf16_lossy(&units).bytes());
+            }
+            _ => plain.push(letter),
+        }
+        starts.resize(plain.len(), start);
+    }
+    starts.push(at);
+    (plain, starts)
 }
 
 fn percent_encoded(text: &str) -> String {
@@ -161,6 +207,13 @@ mod tests {
                 r#""{\"p\":\"***\"}""#,
             ),
             ("pässword", r#""p\u00e4ssword""#, r#""***""#),
+            (
+                "Xk2&f<jq'8",
+                r#"{'s': '{"p":"Xk2\\u0026f\\u003cjq\'8"}'}"#,
+                r#"{'s': '{"p":"***"}'}"#,
+            ),
+            ("a\\nb\n/é😀", r"<a\\nb\n\/\u00E9\ud83d\ude00>", "<***>"),
+            ("pässword", r"b'p\xc3\xa4ssword' \", r"b'***' \"),
             ("p@ss/word", "db://u:p%40ss%2Fword@h", "db://u:***@h"),
             ("{\n  key-line-one\n}", "{ key-line-one }", "{ *** }"),
             ("", "anything", "anything"),

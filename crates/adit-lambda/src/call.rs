@@ -51,6 +51,7 @@ pub(crate) async fn invoke(
         aws_sdk_lambda::Client::new(&aws.config_without_retries(Service::Lambda)),
         Instant::now(),
     );
+    let mut log_type = Some(LogType::Tail);
     while !interrupted.is_cancelled() {
         reporter.progress(&format!("waiting for {function} to answer"));
         let call = client
@@ -58,7 +59,7 @@ pub(crate) async fn invoke(
             .function_name(&function.reference)
             .set_qualifier(function.qualifier.clone());
         let call = call
-            .log_type(LogType::Tail)
+            .set_log_type(log_type.clone())
             .payload(payload.text().expose_secret().as_bytes().to_vec().into());
         let failure = match interrupted
             .run_until_cancelled(timeout(limit, call.send()))
@@ -87,6 +88,12 @@ pub(crate) async fn invoke(
         let patience = match verdict(&failure, &error) {
             Verdict::Retry => patience,
             Verdict::RetryBriefly => patience.min(SHORT_PATIENCE),
+            // A function on Managed Instances cannot give its log.
+            Verdict::Refused
+                if error.one_line().contains("Tail logs") && log_type.take().is_some() =>
+            {
+                continue;
+            }
             Verdict::Refused => Duration::ZERO,
             Verdict::Unknown => {
                 error = Error::failed(error.summary()).detail(error.details().join("\n"));

@@ -16,7 +16,7 @@ use crate::{Function, Reply};
 
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ledger {
     path: String,
     triggers: BTreeMap<String, String>,

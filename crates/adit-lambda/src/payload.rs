@@ -86,6 +86,37 @@ impl Payload {
         &self.masker
     }
 
+    /// Masks a result so that JSON stays JSON.
+    pub fn mask_result(&self, result: &str) -> String {
+        let masked = self.masker.mask(result);
+        match serde_json::from_str(result) {
+            Ok(value)
+                if masked != result && serde_json::from_str::<IgnoredAny>(&masked).is_err() =>
+            {
+                self.mask_value(value).to_string()
+            }
+            _ => masked,
+        }
+    }
+
+    fn mask_value(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.masker.mask(&text).into(),
+            Value::Array(items) => items
+                .into_iter()
+                .map(|item| self.mask_value(item))
+                .collect(),
+            Value::Object(members) => members
+                .into_iter()
+                .map(|(key, member)| (self.masker.mask(&key), self.mask_value(member)))
+                .collect(),
+            other => match self.masker.mask(&other.to_string()) {
+                masked if masked == other.to_string() => other,
+                masked => masked.into(),
+            },
+        }
+    }
+
     pub(crate) fn text(&self) -> &SecretString {
         &self.text
     }
@@ -237,6 +268,10 @@ mod tests {
         assert_eq!(
             payload.masker().mask("bad password hunter22 or 987654"),
             "bad password *** or ***"
+        );
+        assert_eq!(
+            payload.mask_result(r#"{"pin": 987654, "n": 1}"#),
+            r#"{"pin":"***","n":1}"#
         );
     }
 }

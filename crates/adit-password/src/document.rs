@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::Target;
+use crate::backend::Server;
 
 /// The first of these that a secret has is its password.
 const PASSWORD_KEYS: [&str; 3] = ["password", "auth_token", "authToken"];
@@ -29,8 +30,7 @@ impl Document {
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.members
-            .get(key)?
+        self.members[self.spelling(key)?]
             .as_str()
             .filter(|text| !text.is_empty())
     }
@@ -78,11 +78,65 @@ impl Document {
         Some((self.text("host")?.to_owned(), port?))
     }
 
-    fn password_key(&self) -> &'static str {
+    /// Refuses a secret that is not this server's, or whose readers would not find the new password.
+    pub fn check(&self, target: &Target, server: &Server) -> Result<()> {
+        if let (Some(stored), Some(real)) = (self.text("username"), &server.user)
+            && stored != real
+        {
+            return Err(Error::failed(format!("the secret is for the user {stored:?}, and this would change the password of {real:?} on {target}"))
+                .hint("AWS's API changes only that user's password. Change an application's user with SQL."));
+        }
+        let names_it = |key| {
+            let id = target.id().rsplit(':').next().unwrap_or_default();
+            !target.is_cache()
+                && self
+                    .text(key)
+                    .is_some_and(|named| named.eq_ignore_ascii_case(id))
+        };
+        let is_its_host = server
+            .address
+            .as_ref()
+            .is_some_and(|(host, _)| self.text("host") == Some(host));
+        if let Some(named) = self.target()
+            && !(names_it("dbClusterIdentifier")
+                || names_it("dbInstanceIdentifier")
+                || is_its_host && !target.is_cache())
+        {
+            return Err(Error::failed(format!("the secret belongs to {named}, and this would fill it with the password of {target}"))
+                .hint("Check both names. If the database was renamed or restored, correct the identifier in the secret first."));
+        }
+        let looks_like_one = |key: &&String| {
+            ["pass", "pwd", "token"]
+                .iter()
+                .any(|part| key.to_lowercase().contains(part))
+        };
+        match self.members.keys().find(looks_like_one) {
+            Some(key) if !self.members.contains_key(self.password_key()) => {
+                Err(Error::failed(format!(
+                    "the secret has no key \"password\", and its {key:?} would be left as it is"
+                ))
+                .hint("Rename that key. If it is not this password, add an empty \"password\"."))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn password_key(&self) -> &str {
         PASSWORD_KEYS
             .into_iter()
-            .find(|key| self.members.contains_key(*key))
+            .find_map(|key| self.spelling(key))
             .unwrap_or(PASSWORD_KEYS[0])
+    }
+
+    /// The key as the secret writes it, in whatever case.
+    fn spelling(&self, key: &str) -> Option<&str> {
+        let spellings = self
+            .members
+            .keys()
+            .filter(|written| written.eq_ignore_ascii_case(key));
+        spellings
+            .min_by_key(|written| *written != key)
+            .map(String::as_str)
     }
 }
 
@@ -101,6 +155,7 @@ mod tests {
                 "\u{feff}{\"auth_token\": \"old\"}\r\n",
                 r#"{"auth_token":"n\"w"}"#,
             ),
+            (r#"{"Password":"old"}"#, r#"{"Password":"n\"w"}"#),
             ("{}", r#"{"password":"n\"w"}"#),
         ] {
             assert_eq!(

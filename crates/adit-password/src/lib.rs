@@ -16,10 +16,11 @@ mod simulation;
 mod target;
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use adit_aws::Aws;
-use adit_core::{Error, ErrorKind, Masker, Reporter, Result, SecretString};
+use adit_core::{Error, ErrorKind, Masker, Reporter, Result, SecretString, duration};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +34,7 @@ pub use crate::target::Target;
 pub const USUAL_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
 pub const USUAL_TIMEOUT: Duration = Duration::from_mins(20);
 pub const USUAL_GRACE: Duration = Duration::from_secs(30);
+const TIME_TO_FINISH: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Rotation {
@@ -116,15 +118,21 @@ impl Rotation {
     ) -> Result<Report> {
         let backend = AwsBackend::new(aws, &self.secret_id, verification)?;
         let (mut steps, mut masker) = (Vec::new(), Masker::default());
-        let outcome = interrupted
-            .run_until_cancelled(Box::pin(Machine::run(
-                &backend,
-                self,
-                reporter,
-                &mut steps,
-                &mut masker,
-            )))
-            .await;
+        let given_up = async {
+            interrupted.cancelled().await;
+            if backend.has_sent_to_rds.load(Ordering::Relaxed) {
+                reporter.warn(&Error::failed(format!(
+                    "the password has been sent, and logins would fail if the rotation stopped now, so it goes on for up to {}",
+                    duration::format(TIME_TO_FINISH)
+                )));
+                tokio::time::sleep(TIME_TO_FINISH).await;
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            () = given_up => None,
+            outcome = Box::pin(Machine::run(&backend, self, reporter, &mut steps, &mut masker)) => Some(outcome),
+        };
         reporter.progress_done();
         let interruption = || {
             Error::new(ErrorKind::OutcomeUnknown, "the rotation was interrupted")

@@ -36,6 +36,14 @@ impl Target {
         }
     }
 
+    pub(crate) fn id(&self) -> &str {
+        let (Self::RdsInstance(id)
+        | Self::RdsCluster(id)
+        | Self::CacheGroup(id)
+        | Self::CacheUser(id)) = self;
+        id
+    }
+
     /// A cache accepts two passwords for a while, and the old one has to be retired.
     pub(crate) fn is_cache(&self) -> bool {
         matches!(self, Self::CacheGroup(_) | Self::CacheUser(_))

@@ -70,33 +70,54 @@ impl Remote {
         passed.push(format!("credentials: {}", identity.arn));
         passed.push(format!("region: {}", self.aws().region()));
 
-        let id = self
-            .resolve(target, Wait::none())
-            .await
-            .map_err(step("instance-not-registered"))?;
+        let id = self.resolve(target, Wait::none()).await.map_err(|error| {
+            step(match error.kind() {
+                ErrorKind::NotFound => "instance-not-registered",
+                ErrorKind::Usage => "target-ambiguous",
+                ErrorKind::Denied => "lookup-denied",
+                _ => "aws-network",
+            })(error)
+        })?;
         if !id.is_container() {
             self.check_agent(&id, &identity.account, passed).await?;
         }
 
         // A port session dials nothing until it is used, so this disturbs nothing on the instance.
-        let request = Request {
+        let commands = self.terminal_request(&id, "echo ready; read -r line");
+        let tunnels = Request {
             instance: id,
             document: Some("AWS-StartPortForwardingSession".to_owned()),
             parameters: Vec::new(),
         };
-        let cause = |error: Error| {
-            step(if error.kind() == ErrorKind::Denied {
-                "session-denied"
-            } else {
-                "session-failed"
-            })(error)
-        };
-        let mut session = self
-            .start_session(&request, Wait::none())
-            .await
-            .map_err(cause)?;
-        session.receiver.established().await.map_err(cause)?;
-        passed.push("session: started, and the agent answered".to_owned());
+        let mut denials = Vec::new();
+        for (purpose, request) in [("tunnels", tunnels), ("commands", commands)] {
+            let attempt = async {
+                self.start_session(&request, Wait::none())
+                    .await?
+                    .receiver
+                    .established()
+                    .await
+            };
+            match Box::pin(attempt).await {
+                Ok(_) => passed.push(format!(
+                    "session: started for {purpose}, and the agent answered"
+                )),
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    denials.push(error.context(format!("{purpose} are not allowed")))
+                }
+                Err(error) => return Err(step("session-failed")(error)),
+            }
+        }
+        // A least policy allows only one of the two.
+        match &denials[..] {
+            [] => {}
+            [denial] => self.reporter.warn(denial),
+            [first, second, ..] => {
+                return Err(step("session-denied")(
+                    first.clone().detail(second.summary()),
+                ));
+            }
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use adit_aws::explain;
 use adit_core::{Error, ErrorKind, Result};
+use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ssm::types::{
     InstanceInformation, InstanceInformationStringFilter, InstanceProperty,
     InstancePropertyStringFilter,
@@ -82,23 +83,11 @@ impl Remote {
             .ssm
             .describe_instance_information()
             .set_filters(filter.map(|filter| vec![filter]));
-        let rows = match request
-            .max_results(PAGE)
-            .into_paginator()
-            .items()
-            .send()
-            .try_collect()
-            .await
-        {
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|refusal| refusal.is_invalid_instance_id()) =>
-            {
-                Vec::new()
-            }
-            other => other.map_err(|error| explain("ssm:DescribeInstanceInformation", &error))?,
-        };
+        let pages = request.max_results(PAGE).into_paginator();
+        let rows = rows(
+            "ssm:DescribeInstanceInformation",
+            pages.items().send().try_collect().await,
+        )?;
         let mut instances: Vec<_> = rows.into_iter().filter_map(Instance::from_row).collect();
         instances.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(instances)
@@ -142,18 +131,21 @@ impl Remote {
 
     /// The one instance that `target` names.
     pub async fn resolve(&self, target: &Target, wait: Wait) -> Result<InstanceId> {
-        let mut ids = self.resolve_all(target, wait).await?;
-        if ids.len() == 1 {
-            return Ok(ids.remove(0));
+        if let Target::Id(id) = target {
+            return Ok(id.clone());
         }
-        let mut listed: Vec<&str> = ids
+        let mut found = self.matches(target, wait).await?;
+        if found.len() == 1 {
+            return Ok(found.remove(0).id);
+        }
+        let mut listed: Vec<String> = found
             .iter()
             .take(MOST_NAMED_IN_ERRORS)
-            .map(InstanceId::as_str)
+            .map(|instance| format!("{} ({})", instance.id, instance.agent_status))
             .collect();
-        listed.extend((ids.len() > listed.len()).then_some("…"));
+        listed.extend((found.len() > listed.len()).then(|| "…".to_owned()));
         Err(
-            Error::usage(format!("{target} matches {} instances", ids.len()))
+            Error::usage(format!("{target} matches {} instances", found.len()))
                 .detail(listed.join("\n"))
                 .hint("Name one of them by its id. `adit exec --all` runs on them all."),
         )
@@ -218,22 +210,21 @@ impl Remote {
             .ssm
             .describe_instance_properties()
             .set_filters_with_operator(filter.map(|filter| vec![filter]));
-        match request
-            .max_results(PAGE)
-            .into_paginator()
-            .items()
-            .send()
-            .try_collect()
-            .await
-        {
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|refusal| refusal.is_invalid_instance_id()) =>
-            {
-                Ok(Vec::new())
-            }
-            other => other.map_err(|error| explain("ssm:DescribeInstanceProperties", &error)),
-        }
+        let pages = request.max_results(PAGE).into_paginator();
+        rows(
+            "ssm:DescribeInstanceProperties",
+            pages.items().send().try_collect().await,
+        )
+    }
+}
+
+/// AWS refuses a filter for an id that it does not know.
+fn rows<T, E>(action: &str, reply: Result<Vec<T>, SdkError<E>>) -> Result<Vec<T>>
+where
+    E: ProvideErrorMetadata + std::error::Error + 'static,
+{
+    match reply {
+        Err(failure) if failure.code() == Some("InvalidInstanceId") => Ok(Vec::new()),
+        other => other.map_err(|failure| explain(action, &failure)),
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use adit_aws::{explain, is_throttling, never_sent};
 use adit_core::{Error, ErrorKind, Result, duration};
 use aws_sdk_ssm::types::{CommandInvocation, CommandStatus};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::runner::{never_started, quote};
@@ -15,8 +15,14 @@ const USUAL_TIMEOUT: Duration = Duration::from_hours(1);
 /// How long AWS may try to deliver the command.
 const DELIVERY_SECONDS: u16 = 600;
 const LONGEST_SCRIPT: usize = 60_000;
-/// In characters: what a listing holds of the output, and what AWS keeps of each stream.
-const LISTED_OUTPUT: usize = 2500;
+/// The agent takes a shorter timeout for a mistake, and uses an hour.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// Exit code 194 tells the agent to reboot the instance and run the command again.
+const NEVER_REBOOT: &str = r#"code=$?
+[ $code != 194 ] || { echo 'adit: exit code 194 is reported as 195, or the agent would reboot' >&2; exit 195; }
+exit $code"#;
+/// In bytes: how much output is surely whole in a listing, and what AWS keeps of each stream.
+const LISTED_OUTPUT: usize = 2000;
 const KEPT_STDOUT: usize = 24_000;
 const KEPT_STDERR: usize = 8_000;
 
@@ -60,7 +66,7 @@ impl Job {
         let quoted: Vec<Vec<u8>> = words.iter().chain(&self.words).map(quote).collect();
         // AWS would replace {{ssm:name}} by a parameter's value. Two quotes in between keep it text.
         let script = format!(
-            "exec {}",
+            "(exec {})\n{NEVER_REBOOT}",
             String::from_utf8_lossy(&quoted.join(&b' ')).replace('{', "{''")
         );
         if script.len() > LONGEST_SCRIPT {
@@ -78,7 +84,7 @@ impl Remote {
         let limit = job
             .timeout
             .unwrap_or(USUAL_TIMEOUT)
-            .clamp(Duration::from_secs(1), Duration::from_hours(48));
+            .clamp(SHORTEST_TIMEOUT, Duration::from_hours(48));
         let id = self.send_command(job, limit).await?;
         let unknown = |error: Error| {
             error.with_kind(ErrorKind::OutcomeUnknown).hint(format!(
@@ -224,13 +230,13 @@ impl Remote {
             .collect();
         let mut outcomes: Vec<Outcome> = futures_util::stream::iter(fetches)
             .buffer_unordered(4)
-            .try_collect()
-            .await?;
+            .collect()
+            .await;
         outcomes.sort_by(|a, b| a.instance.cmp(&b.instance));
         Ok(outcomes)
     }
 
-    async fn outcome(&self, id: &str, row: CommandInvocation) -> Result<Outcome> {
+    async fn outcome(&self, id: &str, row: CommandInvocation) -> Outcome {
         let instance = InstanceId(row.instance_id().unwrap_or_default().to_owned());
         let step = row.command_plugins().first();
         let (mut stdout, mut stderr) = (
@@ -240,21 +246,28 @@ impl Remote {
             String::new(),
         );
         // The listing joins the two streams and cuts them short.
-        if stdout.chars().count() >= LISTED_OUTPUT - 100 || stdout.contains("---ERROR---") {
+        let mut is_cut = false;
+        if stdout.len() >= LISTED_OUTPUT || stdout.contains("---ERROR---") {
             let call = self
                 .shared
                 .ssm
                 .get_command_invocation()
                 .command_id(id)
                 .instance_id(instance.as_str());
-            let whole = call
-                .send()
-                .await
-                .map_err(|failure| explain("ssm:GetCommandInvocation", &failure))?;
-            (stdout, stderr) = (
-                whole.standard_output_content.unwrap_or_default(),
-                whole.standard_error_content.unwrap_or_default(),
-            );
+            match call.send().await {
+                Ok(whole) => {
+                    stdout = whole.standard_output_content.unwrap_or_default();
+                    stderr = whole.standard_error_content.unwrap_or_default();
+                    is_cut = stdout.len() >= KEPT_STDOUT || stderr.len() >= KEPT_STDERR;
+                }
+                Err(failure) => {
+                    let error = explain("ssm:GetCommandInvocation", &failure);
+                    self.reporter.warn(
+                        &error.context(format!("only the start of {instance}'s output is shown")),
+                    );
+                    is_cut = true;
+                }
+            }
         }
         let details = row.status_details().unwrap_or_default().replace(' ', "");
         let status = match (
@@ -277,13 +290,12 @@ impl Remote {
                 format!("Run Command reports {details}"),
             )),
         };
-        let is_cut = stdout.chars().count() >= KEPT_STDOUT || stderr.chars().count() >= KEPT_STDERR;
-        Ok(Outcome {
+        Outcome {
             instance,
             status,
             stdout,
             stderr,
             is_cut,
-        })
+        }
     }
 }

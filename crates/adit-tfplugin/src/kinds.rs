@@ -46,6 +46,12 @@ pub trait Resource<P>: Block {
         async { false }
     }
 
+    /// Whether a change of a `replace` argument goes to `redo` instead. `create` is never told that
+    /// it replaces something, so a resource that has to know does the replacing itself.
+    fn replaces_itself(&self) -> bool {
+        false
+    }
+
     fn create(
         &mut self,
         private: &mut Self::Private,

@@ -120,7 +120,7 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
                     })
                     .collect()
             };
-            let replaced_by = changed(|attribute| attribute.replace);
+            let mut replaced_by = changed(|attribute| attribute.replace);
             let has_work = prior == Value::Null
                 || next == Value::Null
                 || !replaced_by.is_empty()
@@ -128,6 +128,9 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
                 || T::from_value(next.clone())?
                     .is_due(&T::from_value(prior)?, &read_private(&private)?)
                     .await;
+            if next != Value::Null && T::from_value(next.clone())?.replaces_itself() {
+                replaced_by.clear();
+            }
             if has_work {
                 schema
                     .names(Attribute::is_result)

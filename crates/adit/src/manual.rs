@@ -165,7 +165,7 @@ fn causes_page() -> String {
     for [id, meaning, proof, fix] in adit_doctor::Cause::ALL.iter().map(|cause| cause.describe()) {
         writeln!(page, "| `{id}` | {meaning} | {proof} | {fix} |").unwrap();
     }
-    page + "\n`adit doctor --target` names the first of these that fails: `aws-region`, `aws-credentials`, `aws-network`,\n\
+    page + "\n`adit doctor --target` names the first of these that fails: `aws-region`, `aws-credentials`, `aws-network`, `lookup-denied`, `target-ambiguous`,\n\
             `instance-not-registered`, `instance-stopped`, `agent-offline`, `agent-too-old`, `session-denied`, `session-failed`.\n"
 }
 

@@ -107,6 +107,8 @@ fn read_call(response: &str, region: &str, rest: &[&str]) -> Result<Call> {
             region: Some(region.to_owned()),
             profile: argument(0),
             endpoints,
+            // The caller may have had credentials that only it can get, such as by an MFA code.
+            credentials_optional: true,
             ..Options::default()
         },
     })

@@ -4,6 +4,7 @@ mod cache;
 mod rds;
 mod secrets;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, explain, is_throttling, never_sent};
@@ -21,6 +22,8 @@ pub(crate) struct AwsBackend {
     secrets: Secrets,
     prober: Option<Prober>,
     start: Instant,
+    /// Set once RDS may have a password that is not the secret's current one.
+    pub has_sent_to_rds: AtomicBool,
 }
 
 impl AwsBackend {
@@ -30,6 +33,7 @@ impl AwsBackend {
             secrets: Secrets::new(aws, secret_id)?,
             prober: verification.map(Prober::new).transpose()?,
             start: Instant::now(),
+            has_sent_to_rds: AtomicBool::new(false),
         })
     }
 
@@ -97,6 +101,8 @@ impl Backend for AwsBackend {
 
     async fn send(&self, target: &Target, change: Change<'_>, limit: Duration) -> Sent {
         let (Change::Introduce { new: password, .. } | Change::Retire { keep: password }) = change;
+        self.has_sent_to_rds
+            .store(!target.is_cache(), Ordering::Relaxed);
         let sending = async {
             match target {
                 Target::RdsInstance(id) => {

@@ -173,6 +173,10 @@ impl Secrets {
                     Some("InvalidParameterException" | "ResourceNotFoundException")
                 ) =>
             {
+                tracing::info!(
+                    "{label} was not moved: {}",
+                    failure.message().unwrap_or_default()
+                );
                 Ok(false)
             }
             Err(failure) => Err(explain("secretsmanager:UpdateSecretVersionStage", &failure)),

@@ -37,11 +37,15 @@ impl<B: Backend> Machine<'_, B> {
             let login = self.log_in(view, held.password).await;
             let login_decides = held.id.purpose == Purpose::Change
                 || self.stored_works == Some(false) && held.id.purpose == Purpose::Force;
-            if login == Some(true) && login_decides {
+            let is_proved = login == Some(true) && login_decides;
+            if is_proved && !target.is_cache() {
                 break Evidence::Login;
             }
-
+            // A login tries one node of a cache, and the others may still be changing.
             let server = self.backend.describe_server(target).await?;
+            if is_proved && !server.is_changing {
+                break Evidence::Login;
+            }
             let now = self.backend.clock();
             is_acknowledged |= server.is_changing
                 || server
@@ -94,6 +98,16 @@ impl<B: Backend> Machine<'_, B> {
             )
             .await?;
         };
+        if self.backend.can_log_in()
+            && evidence != Evidence::Login
+            && let Err(error) = self.backend.log_in(&view.server, held.password).await
+        {
+            self.reporter.warn(
+                &self
+                    .masker
+                    .mask_error(error.context("no login could confirm the change")),
+            );
+        }
         self.note(match evidence {
             Evidence::Login => "confirmed by a login",
             Evidence::Event => "confirmed by RDS's event",

@@ -38,6 +38,7 @@ pub(crate) struct Machine<'a, B> {
     started: Duration,
     /// Versions whose lease this run may end early, because it has no send under way for them.
     own_versions: Vec<String>,
+    lost_claims: usize,
     outcome: Outcome,
     evidence: Evidence,
     promoted: Option<String>,
@@ -80,6 +81,7 @@ impl<'a, B: Backend> Machine<'a, B> {
             masker,
             started: backend.clock(),
             own_versions: Vec::new(),
+            lost_claims: 0,
             outcome: Outcome::Unchanged,
             evidence: Evidence::None,
             promoted: None,
@@ -124,12 +126,7 @@ impl<'a, B: Backend> Machine<'a, B> {
         if matches!(target, Target::CacheUser(_)) {
             server.address = document.address().or(server.address);
         }
-        if let (Some(stored), Some(real)) = (document.text("username"), &server.user)
-            && stored != real
-        {
-            return Err(Error::failed(format!("the secret is for the user {stored:?}, and this would change the password of {real:?} on {target}"))
-                .hint("AWS's API changes only that user's password. Change an application's user with SQL."));
-        }
+        document.check(&target, &server)?;
         self.masker.add_all(self.real(document.password()));
         Ok(View {
             secret,

@@ -15,6 +15,8 @@ use crate::{Outcome, Target};
 pub(super) const LEASE: Duration = Duration::from_mins(2);
 const LAST_SEND: Duration = Duration::from_mins(1);
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// Each one stages a version, and a secret has room for about a hundred a day.
+const MOST_LOST_CLAIMS: usize = 10;
 const SECOND: Duration = Duration::from_secs(1);
 pub(super) const POLL: Duration = Duration::from_secs(2);
 
@@ -161,6 +163,11 @@ impl<B: Backend> Machine<'_, B> {
             }
             is_swapped &= self.backend.clock().saturating_sub(since) < LAST_SEND;
             if !is_swapped {
+                self.lost_claims += 1;
+                if self.lost_claims > MOST_LOST_CLAIMS {
+                    return Err(Error::failed(format!("AWS keeps refusing to move the secret's label {PENDING}"))
+                        .hint("Check that nothing else keeps writing to the secret. ADIT_LOG=info shows AWS's answers."));
+                }
                 return Ok(None);
             }
         }

@@ -65,8 +65,17 @@ put() {
     finish "$@"
 }
 
+# folder PATH: prints + if it is new, and = if it was there.
 folder() {
-    [ -d "$1" ] || mkdir "$1" || exit 1
+    [ ! -d "$1" ] || { printf '='; return; }
+    mkdir "$1" && printf + || exit 1
+}
+
+# remove PATH: the file that put would replace.
+remove() {
+    path=$1
+    [ ! -f "$1" ] || aim "$1" none
+    rm -f "$path"
 }
 
 # link TARGET PATH

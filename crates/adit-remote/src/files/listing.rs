@@ -16,7 +16,7 @@ pub struct Entry {
     /// plain name, and every part but the last is a directory that came before.
     pub path: Vec<u8>,
     pub kind: Kind,
-    /// Without the set-id and sticky bits.
+    /// See [`Kind::kept_bits`].
     pub mode: u32,
     pub size: u64,
 }
@@ -28,6 +28,17 @@ pub enum Kind {
     Link(Vec<u8>),
     /// A device, socket or pipe.
     Other,
+}
+
+impl Kind {
+    /// A file's set-id bits would grant another owner's rights. A directory's sticky and setgid bits protect what is in it.
+    pub(super) fn kept_bits(&self) -> u32 {
+        if *self == Self::Directory {
+            0o3777
+        } else {
+            0o777
+        }
+    }
 }
 
 impl Host {
@@ -88,8 +99,8 @@ fn parse(listing: &[u8]) -> Option<Vec<Entry>> {
         directories.extend((kind == Kind::Directory).then_some(name));
         entries.push(Entry {
             path: name.get(2..).unwrap_or_default().to_vec(),
+            mode: mode & kind.kept_bits(),
             kind,
-            mode: mode & 0o777,
             size,
         });
     }

@@ -97,7 +97,7 @@ impl Host {
 
     pub async fn remove_file(&self, path: &RemotePath) -> Result<()> {
         Script::new("remove", path, &["rm"])
-            .call("rm -f", &[path.as_bytes()])
+            .call("remove", &[path.as_bytes()])
             .run(self)
             .await
             .map(drop)

@@ -50,6 +50,10 @@ impl RemotePath {
             .filter(|name| !matches!(*name, b"." | b".."))
     }
 
+    pub fn is_in_home(&self) -> bool {
+        self.0.starts_with(b"./")
+    }
+
     pub fn ends_in_slash(&self) -> bool {
         self.0.ends_with(b"/")
     }

@@ -46,7 +46,8 @@ impl Host {
             _ => destination.clone(),
         };
 
-        let (mut folders, mut files, mut last) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut folders, mut modes, mut files, mut last) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for entry in entries {
             let path = root.join(&entry.path);
             match entry.kind {
@@ -58,19 +59,22 @@ impl Host {
                 Kind::Link(target) => last.push(("link", target, path)),
                 Kind::Directory => {
                     folders.push(("folder", Vec::new(), path.clone()));
-                    // A directory that was there keeps its mode. The others get theirs once they are filled.
-                    last.extend(
-                        (!is_directory || path != *destination)
-                            .then(|| ("chmod", format!("{:o}", entry.mode).into_bytes(), path)),
-                    );
+                    modes.push(("chmod", format!("{:o}", entry.mode).into_bytes(), path));
                 }
                 Kind::Other => self.skipped(&under(source, &entry.path).display()),
             }
         }
-        last.reverse();
-        self.call_each(&root, &folders).await?;
+        // A directory that was there keeps its mode. The others get theirs once they are filled.
+        let signs = self.call_each(&root, &folders).await?;
+        last.extend(
+            modes
+                .into_iter()
+                .zip(signs)
+                .rev()
+                .filter_map(|(call, sign)| (sign == b'+').then_some(call)),
+        );
         self.upload(files, transfer).await?;
-        self.call_each(&root, &last).await
+        self.call_each(&root, &last).await.map(drop)
     }
 
     /// Writes nothing outside `destination`, whatever the instance says.
@@ -88,9 +92,8 @@ impl Host {
             vec![self.inspect(source).await?.ok_or_else(missing)?]
         };
         check_root(&entries[0], source, recursive)?;
-        let was_directory = destination.is_dir();
         let root = match source.name() {
-            Some(name) if was_directory => destination.join(OsStr::from_bytes(name)),
+            Some(name) if destination.is_dir() => destination.join(OsStr::from_bytes(name)),
             _ if destination.as_os_str().as_bytes().ends_with(b"/")
                 && entries[0].kind == Kind::File =>
             {
@@ -105,8 +108,8 @@ impl Host {
                 .unwrap_or_else(|_| destination.to_owned()),
         };
 
-        let mut files = Vec::new();
-        for entry in &entries {
+        let (mut files, mut last) = (Vec::new(), Vec::new());
+        for entry in entries {
             let path = under(&root, &entry.path);
             let existing = path
                 .symlink_metadata()
@@ -115,7 +118,8 @@ impl Host {
             match (&entry.kind, existing) {
                 (Kind::Other, _) => self.skipped(&source.join(&entry.path)),
                 (Kind::Directory, None) => {
-                    fs_err::create_dir(&path).map_err(|error| local_error(&error))?
+                    fs_err::create_dir(&path).map_err(|error| local_error(&error))?;
+                    last.push((path, entry));
                 }
                 (Kind::Directory, Some(existing)) if existing.is_dir() => {}
                 (_, Some(existing))
@@ -133,27 +137,25 @@ impl Host {
                     size: entry.size,
                     mode: entry.mode,
                 }),
-                _ => {}
+                _ => last.push((path, entry)),
             }
         }
         self.download(files, transfer).await?;
-        let keeps_mode = was_directory && source.name().is_none();
         locally(move || {
-            entries
-                .iter()
-                .skip(keeps_mode.into())
+            last.iter()
                 .rev()
-                .try_for_each(|entry| finish_locally(&under(&root, &entry.path), entry))
+                .try_for_each(|(path, entry)| finish_locally(path, entry))
         })
         .await
     }
 
-    /// Each call is a function, an optional first argument and a path.
+    /// Each call is a function, an optional first argument and a path. Returns what they print.
     async fn call_each(
         &self,
         root: &RemotePath,
         calls: &[(&str, Vec<u8>, RemotePath)],
-    ) -> Result<()> {
+    ) -> Result<Vec<u8>> {
+        let mut printed = Vec::new();
         for calls in calls.chunks(CALLS_IN_A_JOB) {
             let script = calls.iter().fold(
                 Script::new("create", root, &["mkdir", "ln", "chmod"]),
@@ -164,9 +166,9 @@ impl Host {
                     )
                 },
             );
-            script.run(self).await?;
+            printed.extend(script.run(self).await?);
         }
-        Ok(())
+        Ok(printed)
     }
 
     fn skipped(&self, path: &dyn std::fmt::Display) {
@@ -212,8 +214,8 @@ pub(crate) fn walk(root: &Path, recursive: bool) -> io::Result<Vec<Entry>> {
         let path = relative.as_os_str().as_bytes().to_vec();
         entries.push(Entry {
             path,
+            mode: metadata.permissions().mode() & kind.kept_bits(),
             kind,
-            mode: metadata.permissions().mode() & 0o777,
             size: metadata.len(),
         });
     }

@@ -57,8 +57,7 @@ impl Command {
         )
     }
 
-    /// A script, for the interpreter on its `#!` line or else `sh`. It reaches that through a pipe,
-    /// so a read-only or noexec disk does not matter, and nothing is left behind.
+    /// A script, for the interpreter on its `#!` line or else `sh`. `script.sh` says where it is kept.
     pub fn script(script: &[u8]) -> Self {
         let decoded = text::decode(script, "the script").map(|text| text::unix_script(&text));
         let script = decoded.as_ref().map_or(script, String::as_bytes);
@@ -75,16 +74,22 @@ impl Command {
                 .collect::<Vec<_>>()
                 .join(&b' '),
         };
-        // The trap lets the script's own traps finish. The shell's notices about signals are not the script's output.
+        let functions = without_comments(include_str!("script.sh"));
+        let prelude = [
+            functions.as_bytes(),
+            b"\nkeep_script ",
+            &quote(script),
+            b"\nset -- \"$(command -v sh)\"\n",
+        ];
+        // This shell stays, to hold the file open. Its trap lets the script's own traps finish, and
+        // its notices about signals are not the script's output.
         let body = [
-            b"trap : TERM; exec 8<&0 7>&2 2>/dev/null; printf %s ",
-            &quote(script)[..],
-            b" | exec ",
-            &interpreter,
-            b" /proc/self/fd/9 9<&0 <&8 2>&7 7>&- 8<&-",
+            b"trap : TERM; exec 7>&2 2>/dev/null; (exec ",
+            &interpreter[..],
+            b" /proc/$$/fd/9 2>&7 7>&- 9<&-); exit",
         ];
         Self {
-            prelude: b"set -- \"$(command -v sh)\"\n".to_vec(),
+            prelude: prelude.concat(),
             ..Self::new(body.concat(), String::from_utf8_lossy(script).into_owned())
         }
     }
@@ -122,7 +127,7 @@ impl Command {
 
     /// Sends stderr to stdout at the source, which keeps their order.
     pub fn merge_output(mut self) -> Self {
-        self.prelude.extend(b"exec 2>&1\n");
+        self.prelude.splice(..0, *b"exec 2>&1\n");
         self
     }
 

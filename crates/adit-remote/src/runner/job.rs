@@ -4,16 +4,18 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{Semaphore, SetOnce, mpsc};
+use tokio::sync::{Notify, Semaphore, SetOnce, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::lines::{CHUNK, Lines};
+use super::linger::{Linger, PROBE_INTERVAL};
 use super::start::Runner;
-use super::wire::{Marked, Report, Stream, damaged};
+use super::wire::{Marked, Report, damaged};
 use super::{Command, Streams, time_limit};
 use crate::session::Sender;
 
@@ -44,6 +46,10 @@ struct Progress<'a> {
     input_window: Semaphore,
     status: OnceLock<u8>,
     stop: SetOnce<Stop>,
+    /// Chunks whose credit has not gone back yet.
+    undelivered: AtomicUsize,
+    /// Asks for the next heartbeat soon.
+    probe: Notify,
 }
 
 #[derive(Clone)]
@@ -102,6 +108,8 @@ impl Job {
             input_window: Semaphore::new(INPUT_WINDOW),
             status: OnceLock::new(),
             stop: SetOnce::new(),
+            undelivered: AtomicUsize::new(0),
+            probe: Notify::new(),
         };
         sender
             .send(format!(
@@ -146,7 +154,7 @@ impl Job {
 }
 
 impl Progress<'_> {
-    /// Returns the exit status once both streams have reached their mark.
+    /// Returns the exit status once both streams have ended, or [`Linger`] gives up on that.
     async fn receive(
         &self,
         lines: &mut Lines,
@@ -155,7 +163,7 @@ impl Progress<'_> {
         outputs: [mpsc::Sender<Vec<u8>>; 2],
     ) -> Result<u8> {
         let mut streams = [Marked::new(mark), Marked::new(mark)];
-        let has_ended = |streams: &[Marked; 2], stream: Stream| streams[stream as usize].has_ended;
+        let (mut ended, mut linger) = (0, None::<Linger>);
         loop {
             let line = timeout(SILENCE_LIMIT, lines.next())
                 .await
@@ -168,30 +176,46 @@ impl Progress<'_> {
                     stream,
                     count,
                     data,
-                }) if !has_ended(&streams, stream) => {
+                }) => {
                     let data = streams[stream as usize].accept(
                         count,
                         data,
                         self.status.get().is_some(),
                     )?;
+                    if let Some(linger) = &mut linger {
+                        linger.handle_output(data.len());
+                    }
+                    self.undelivered.fetch_add(1, Ordering::Relaxed);
                     // There is room for every chunk that had a credit.
                     outputs[stream as usize]
                         .try_send(data)
                         .map_err(|_| damaged())?;
                 }
-                Some(Report::OutputEnded(stream)) if !has_ended(&streams, stream) => {
+                Some(Report::OutputEnded(stream)) if streams[stream as usize].is_past_mark => {
+                    ended += 1
+                }
+                Some(Report::OutputEnded(_)) => {
                     return Err(Error::failed(
                         "a part of the runner was killed on the instance",
                     ));
                 }
+                Some(Report::Heartbeat) => {
+                    if let Some(linger) = &mut linger {
+                        linger.handle_answer(self.undelivered.load(Ordering::Relaxed) == 0);
+                        self.probe.notify_one();
+                    }
+                }
                 _ => {}
             }
-            if let Some(status) = self
-                .status
-                .get()
-                .filter(|_| streams.iter().all(|stream| stream.has_ended))
-            {
-                return Ok(*status);
+            let is_past_marks = streams.iter().all(|stream| stream.is_past_mark);
+            if let Some(status) = self.status.get().filter(|_| is_past_marks) {
+                let linger = linger.get_or_insert_with(|| {
+                    self.probe.notify_one();
+                    Linger::default()
+                });
+                if ended == streams.len() || linger.is_over() || self.stop.initialized() {
+                    return Ok(*status);
+                }
             }
         }
     }
@@ -221,6 +245,7 @@ impl Progress<'_> {
                     () = patience => false,
                 };
             self.sender.send(format!("{verb} {CHUNK}\n")).await;
+            self.undelivered.fetch_sub(1, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -254,7 +279,12 @@ impl Progress<'_> {
 
     async fn beat(&self) -> Infallible {
         loop {
-            sleep(HEARTBEAT_INTERVAL).await;
+            if timeout(HEARTBEAT_INTERVAL, self.probe.notified())
+                .await
+                .is_ok()
+            {
+                sleep(PROBE_INTERVAL).await;
+            }
             self.sender.send("h\n").await;
         }
     }

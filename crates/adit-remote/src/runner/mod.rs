@@ -5,6 +5,7 @@
 mod command;
 mod job;
 mod lines;
+mod linger;
 mod output;
 mod pool;
 mod start;

@@ -10,8 +10,8 @@
 #   k SIGNAL                    signal it       h                   the answer to h
 #   h, d                        heartbeat, done
 #
-# The first LENGTH bytes of a job's stdin are its text. MARK follows its output in both streams, because a daemon
-# may hold them open for ever.
+# The first LENGTH bytes of a job's stdin are its text. MARK follows the command's own output in both streams,
+# because what it leaves running may hold them open for ever.
 #
 # Descriptors: 3 adit's input, 4 and 5 credits, 6 and 7 scratch, 8 a lock, 9 the terminal.
 
@@ -23,6 +23,8 @@ done
     { echo "0 m dd with iflag=fullblock, or base64 with -w"; exit 1; }
 cd "$HOME" 2>/dev/null || cd / || exit 1
 adit_user=$(id -un 2>/dev/null || id -u)
+# sudo sets these. The agent leaves them unset, or as they are for itself.
+[ -n "${SUDO_USER:-}" ] || export USER="$adit_user" LOGNAME="$adit_user"
 
 # The command's own shell. Its text comes through stdin, so that no process list shows it.
 # shellcheck disable=SC2016

@@ -77,12 +77,12 @@ pub(super) fn damaged() -> Error {
         .detail("Something else on the instance may have written to its terminal.")
 }
 
-/// One of a job's output streams, up to the mark that ends it.
+/// One of a job's output streams, without the mark that is written into it when the command exits.
 pub(super) struct Marked<'a> {
     mark: &'a [u8],
     chunks: u64,
     held: Vec<u8>,
-    pub has_ended: bool,
+    pub is_past_mark: bool,
 }
 
 impl<'a> Marked<'a> {
@@ -91,24 +91,23 @@ impl<'a> Marked<'a> {
             mark: mark.as_bytes(),
             chunks: 0,
             held: Vec::new(),
-            has_ended: false,
+            is_past_mark: false,
         }
     }
 
-    /// Returns the part that is the command's output. The mark can only follow the exit status, so
-    /// before that nothing has to be held back.
+    /// The mark can only follow the exit status, so before that nothing has to be held back.
     pub fn accept(&mut self, count: u64, data: Vec<u8>, has_exited: bool) -> Result<Vec<u8>> {
         if count != self.chunks {
             return Err(damaged());
         }
         self.chunks += 1;
-        if !has_exited {
+        if !has_exited || self.is_past_mark {
             return Ok(data);
         }
         let mut data = [std::mem::take(&mut self.held), data].concat();
         if let Some(end) = memchr::memmem::find(&data, self.mark) {
-            self.has_ended = true;
-            data.truncate(end);
+            self.is_past_mark = true;
+            data.drain(end..end + self.mark.len());
         } else {
             self.held = data.split_off(data.len().saturating_sub(self.mark.len() - 1));
         }
@@ -139,15 +138,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
 
         #[test]
-        fn output_ends_at_the_mark_wherever_it_is_cut(output in "[mar]{0,30}", daemon in "[a-z]{0,9}", cut in 1..12_usize) {
+        fn the_mark_is_taken_out_wherever_it_is_cut(output in "[mar]{0,30}", daemon in "[a-z]{0,9}", cut in 1..12_usize) {
             let (mut stream, mut seen) = (Marked::new("mark"), Vec::new());
             for (count, chunk) in (0..).zip(format!("{output}mark{daemon}").as_bytes().chunks(cut)) {
-                if !stream.has_ended {
-                    seen.extend(stream.accept(count, chunk.to_vec(), true).unwrap());
-                }
+                seen.extend(stream.accept(count, chunk.to_vec(), true).unwrap());
             }
-            prop_assert!(stream.has_ended);
-            prop_assert_eq!(seen, output.as_bytes());
+            prop_assert!(stream.is_past_mark);
+            prop_assert_eq!(seen, (output + &daemon).into_bytes());
         }
 
         #[test]

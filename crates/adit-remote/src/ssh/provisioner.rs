@@ -1,6 +1,6 @@
 //! `remote-exec` uploads `terraform_<digits>.sh`, makes it executable, runs it and empties it.
 //!
-//! That script is kept here and piped to its interpreter. So a noexec `/tmp` does not matter, and a
+//! That script is kept here and run like any other. So a noexec `/tmp` does not matter, and a
 //! failed script, with whatever secret is in it, is not left on the instance with mode 0777.
 
 use std::collections::HashMap;

@@ -77,6 +77,7 @@ impl Invocation {
     async fn receive(&self, context: &Context, peer: &mut Peer<'_>) -> Result<()> {
         let mut host: Option<Host> = None;
         let mut folders: Vec<RemotePath> = Vec::new();
+        let mut is_destination_taken = false;
         if !self.is_terraform {
             peer.write(b"\0").await?;
         }
@@ -105,6 +106,13 @@ impl Invocation {
                 Some(host) => host,
                 None => host.insert(context.host().await?),
             };
+            if folders.is_empty() && is_destination_taken {
+                return Err(Error::failed(format!(
+                    "there was no directory {} to copy several things into",
+                    self.path
+                ))
+                .hint("Create it first."));
+            }
             match body {
                 Some(SpooledData::InMemory(script))
                     if self.is_terraform
@@ -131,7 +139,16 @@ impl Invocation {
                         .await?;
                 }
                 None => {
-                    let path = self.place(host, folders.last(), name).await?;
+                    // As with real scp, a destination that is missing becomes the directory itself.
+                    let path = if folders.is_empty()
+                        && !self.flags.contains(&b'd')
+                        && host.inspect(&self.path).await?.is_none()
+                    {
+                        is_destination_taken = true;
+                        self.path.clone()
+                    } else {
+                        self.place(host, folders.last(), name).await?
+                    };
                     host.make_directory(&path, Some(mode | 0o700)).await?;
                     folders.push(path);
                 }

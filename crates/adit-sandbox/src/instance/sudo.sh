@@ -17,6 +17,6 @@ root | ubuntu | ec2-user | admin | ssm-user) ;;
     exit 1
     ;;
 esac
-export HOME="${ADIT_SANDBOX_INSTANCE:?this is not a sandbox instance}/home/$user" USER="$user" LOGNAME="$user"
+export HOME="${ADIT_SANDBOX_INSTANCE:?this is not a sandbox instance}/home/$user" USER="$user" LOGNAME="$user" SUDO_USER=ssm-user
 mkdir -p "$HOME"
 exec env "$@"

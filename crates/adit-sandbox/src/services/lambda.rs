@@ -27,6 +27,8 @@ pub struct Function {
     pub pending_for: Duration,
     /// Meanwhile calls succeed, and run the old code.
     pub updating_for: Duration,
+    /// A function on Managed Instances refuses a call that asks for its log.
+    pub has_log_tail: bool,
 }
 
 /// Returns its payload.
@@ -38,6 +40,7 @@ impl Default for Function {
             timeout: Duration::from_secs(3),
             pending_for: Duration::ZERO,
             updating_for: Duration::ZERO,
+            has_log_tail: true,
         }
     }
 }
@@ -111,6 +114,13 @@ impl Functions {
             );
         }
 
+        let wants_tail = request.header("x-amz-log-type") == Some("Tail");
+        if wants_tail && !function.has_log_tail {
+            let message =
+                "Tail logs are not supported for functions configured with capacity provider";
+            return Err(Refusal::new("InvalidParameterValueException", message));
+        }
+
         let payload = String::from_utf8_lossy(&request.body);
         payloads
             .locked()
@@ -140,10 +150,7 @@ impl Functions {
                 "x-amz-function-error",
                 outcome.is_err().then_some("Unhandled"),
             ),
-            (
-                "x-amz-log-result",
-                (request.header("x-amz-log-type") == Some("Tail")).then_some(tail.as_str()),
-            ),
+            ("x-amz-log-result", wants_tail.then_some(tail.as_str())),
         ];
         let mut response = request.response(
             200,

@@ -138,7 +138,7 @@ fn send(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
     let seconds = parameters["Parameters"]["executionTimeout"][0]
         .as_str()
         .and_then(|text| text.parse().ok());
-    let timeout = Duration::from_secs(seconds.unwrap_or(3600));
+    let timeout = Duration::from_secs(seconds.filter(|seconds| *seconds >= 5).unwrap_or(3600));
 
     let pending = instances
         .iter()
@@ -242,6 +242,12 @@ fn listed(instance: &str, invocation: &Invocation) -> Value {
     json!({"InstanceId": instance, "Status": invocation.status(), "StatusDetails": details, "CommandPlugins": [step]})
 }
 
+/// By bytes, as the agent cuts, even through a character.
 fn cut(text: &str, most: usize) -> String {
-    text.chars().take(most).collect()
+    const NOTICE: &[u8] = b"--output truncated--";
+    if text.len() < most {
+        return text.to_owned();
+    }
+    String::from_utf8_lossy(&[&text.as_bytes()[..most - NOTICE.len()], NOTICE].concat())
+        .into_owned()
 }

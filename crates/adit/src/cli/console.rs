@@ -113,6 +113,45 @@ impl Reporter for Console {
     }
 }
 
+/// For work that can take minutes: where no spinner can be shown, a wait that lasts gets one line.
+pub struct Narrator<'a> {
+    console: &'a Console,
+    /// The latest message, and how often it has come.
+    latest: Mutex<(String, usize)>,
+}
+
+impl<'a> Narrator<'a> {
+    pub fn new(console: &'a Console) -> Self {
+        Self {
+            console,
+            latest: Mutex::default(),
+        }
+    }
+}
+
+impl Reporter for Narrator<'_> {
+    fn progress(&self, message: &str) {
+        self.console.progress(message);
+        let mut latest = self.latest.locked();
+        *latest = (
+            message.to_owned(),
+            if latest.0 == message { latest.1 + 1 } else { 1 },
+        );
+        if latest.1 == 3 && !io::stderr().is_terminal() {
+            self.console
+                .note(format!("adit: {}", text::printable(message)));
+        }
+    }
+
+    fn progress_done(&self) {
+        self.console.progress_done();
+    }
+
+    fn warn(&self, warning: &Error) {
+        self.console.warn(warning);
+    }
+}
+
 fn render(label: &str, colour: AnsiColor, error: &Error) -> String {
     let bold = |colour: AnsiColor| Style::new().bold().fg_color(Some(colour.into()));
     let (style, hint_style) = (bold(colour), bold(AnsiColor::Cyan));

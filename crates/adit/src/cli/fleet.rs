@@ -1,6 +1,7 @@
 //! `adit exec` on many instances.
 
-use std::io::{self, IsTerminal, Write};
+use std::cell::Cell;
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,17 +10,16 @@ use adit_remote::run_command::{Job, Outcome};
 use adit_remote::runner::{Capture, Command, Streams};
 use adit_remote::{Host, InstanceId, Login, Remote, Wait};
 use futures_util::StreamExt;
-use tokio_util::io::InspectWriter;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::console::Console;
 use super::exit::Exit;
+use super::prefixed::Prefixed;
 use super::session_args::OnSignal;
 use super::{exec, stdin};
 
 const LARGEST_STDIN: usize = 16 << 20;
 const KEPT_FOR_JSON: usize = 1 << 20;
-/// A longer line is broken, so that output without newlines cannot fill the memory.
-const LONGEST_LINE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fleet")]
@@ -28,7 +28,7 @@ pub struct FleetArgs {
     #[arg(long)]
     all: bool,
 
-    /// How the command gets there. AWS starts about 3 sessions a second, so large fleets want run-command
+    /// How the command gets there. AWS starts about 3 sessions a second, so large fleets want run-command, which runs as root
     #[arg(long, value_name = "WAY", default_value = "session")]
     via: Via,
 
@@ -48,7 +48,7 @@ pub struct FleetArgs {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Via {
     Session,
-    /// Takes no secrets and no stdin, and cuts long output
+    /// Runs as root, takes no secrets and no stdin, and cuts long output
     RunCommand,
 }
 
@@ -110,8 +110,11 @@ async fn by_sessions(
     command: &Command,
     input: &[u8],
 ) -> Vec<Outcome> {
-    let failures = std::cell::Cell::new(0);
+    let (failures, is_output_lost) = (Cell::new(0), Cell::new(false));
     let one = async |instance: InstanceId| {
+        if is_output_lost.get() {
+            return not_run(instance, "there was nowhere left to write its output");
+        }
         if args
             .fleet
             .max_errors
@@ -120,7 +123,11 @@ async fn by_sessions(
             return not_run(instance, "too many others had failed");
         }
         let host = remote.host_by_id(instance, login.user.clone(), Wait::new(args.session.wait));
-        let outcome = Box::pin(run_on(&host, command, input, args.fleet.json)).await;
+        let outcome = if args.fleet.json {
+            Box::pin(run_and_keep(&host, command, input)).await
+        } else {
+            Box::pin(run_and_show(&host, command, input, &is_output_lost)).await
+        };
         host.disconnect();
         failures.set(failures.get() + usize::from(outcome.status != Ok(0)));
         outcome
@@ -132,42 +139,62 @@ async fn by_sessions(
         .await
 }
 
-async fn run_on(host: &Host, command: &Command, mut input: &[u8], keeps_output: bool) -> Outcome {
-    let instance = host.instance();
-    let capture = || {
-        Capture::new(
-            if keeps_output { KEPT_FOR_JSON } else { 0 },
-            command.masker(),
-        )
+/// Keeps the output, for JSON.
+async fn run_and_keep(host: &Host, command: &Command, mut input: &[u8]) -> Outcome {
+    let [mut stdout, mut stderr] = [(); 2].map(|()| Capture::new(KEPT_FOR_JSON, command.masker()));
+    let streams = Streams {
+        stdin: &mut input,
+        stdout: &mut stdout,
+        stderr: &mut stderr,
     };
-    let (mut out, mut err) = (
-        Prefixed::new(instance, io::stdout()),
-        Prefixed::new(instance, io::stderr()),
-    );
-    let mut stdout = InspectWriter::new(capture(), |bytes| {
-        out.push(if keeps_output { &[] } else { bytes })
-    });
-    let mut stderr = InspectWriter::new(capture(), |bytes| {
-        err.push(if keeps_output { &[] } else { bytes })
-    });
-    let status = host
-        .run(
-            command,
-            Streams {
-                stdin: &mut input,
-                stdout: &mut stdout,
-                stderr: &mut stderr,
-            },
-        )
-        .await;
-    let (stdout, stderr) = (stdout.into_inner().finish(), stderr.into_inner().finish());
-    let is_cut = keeps_output && stdout.dropped + stderr.dropped > 0;
+    let status = host.run(command, streams).await;
+    let (stdout, stderr) = (stdout.finish(), stderr.finish());
     Outcome {
-        instance: instance.clone(),
-        status,
+        is_cut: stdout.dropped + stderr.dropped > 0,
         stdout: stdout.text,
         stderr: stderr.text,
-        is_cut,
+        ..without_output(host.instance().clone(), status)
+    }
+}
+
+async fn run_and_show(
+    host: &Host,
+    command: &Command,
+    mut input: &[u8],
+    is_output_lost: &Cell<bool>,
+) -> Outcome {
+    let mut stdout = Prefixed::new(host.instance(), tokio::io::stdout());
+    let mut stderr = Prefixed::new(host.instance(), tokio::io::stderr());
+    let streams = Streams {
+        stdin: &mut input,
+        stdout: &mut stdout,
+        stderr: &mut stderr,
+    };
+    let mut status = host.run(command, streams).await;
+    if status.is_ok() {
+        status = written(stdout.shutdown().await.and(stderr.shutdown().await)).and(status);
+    }
+    is_output_lost.update(|is_lost| is_lost || stdout.has_failed || stderr.has_failed);
+    without_output(host.instance().clone(), status)
+}
+
+async fn show(instance: &InstanceId, text: &str, stream: impl AsyncWrite + Unpin) -> Result<()> {
+    let mut stream = Prefixed::new(instance, stream);
+    written(
+        stream
+            .write_all(text.as_bytes())
+            .await
+            .and(stream.shutdown().await),
+    )
+}
+
+/// A reader that has gone, as `head` does, is no error.
+fn written(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::caused("cannot keep the command's output", &error))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -200,8 +227,8 @@ async fn by_run_command(
             .is_err()
     });
     for outcome in outcomes.iter().filter(|_| !args.fleet.json) {
-        Prefixed::new(&outcome.instance, io::stdout()).push(outcome.stdout.as_bytes());
-        Prefixed::new(&outcome.instance, io::stderr()).push(outcome.stderr.as_bytes());
+        show(&outcome.instance, &outcome.stdout, tokio::io::stdout()).await?;
+        show(&outcome.instance, &outcome.stderr, tokio::io::stderr()).await?;
     }
     outcomes.extend(
         instances
@@ -212,9 +239,13 @@ async fn by_run_command(
 }
 
 fn not_run(instance: InstanceId, why: &str) -> Outcome {
+    without_output(instance, Err(Error::new(ErrorKind::Unreachable, why)))
+}
+
+fn without_output(instance: InstanceId, status: Result<u8>) -> Outcome {
     Outcome {
         instance,
-        status: Err(Error::new(ErrorKind::Unreachable, why)),
+        status,
         stdout: String::new(),
         stderr: String::new(),
         is_cut: false,
@@ -243,6 +274,7 @@ fn report(outcomes: &[Outcome], fleet: &FleetArgs, console: &Console) -> Result<
             {
                 ("not-started", 255)
             }
+            Err(error) if error.kind() == ErrorKind::Interrupted => ("ended-early", 255),
             Err(_) => ("failed", 255),
         };
         highest = highest.max(code);
@@ -268,50 +300,4 @@ fn report(outcomes: &[Outcome], fleet: &FleetArgs, console: &Console) -> Result<
         console.note(super::table(&rows));
     }
     Ok(Exit::Code(highest))
-}
-
-/// Writes whole lines, each after its instance's id. Dropping it ends the last one.
-struct Prefixed<W: Write> {
-    stream: W,
-    prefix: String,
-    line: Vec<u8>,
-}
-
-impl<W: Write> Prefixed<W> {
-    fn new(instance: &InstanceId, stream: W) -> Self {
-        Self {
-            stream,
-            prefix: format!("{instance}: "),
-            line: Vec::new(),
-        }
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.line.extend(part);
-            if part.ends_with(b"\n") || self.line.len() > LONGEST_LINE {
-                self.end_line();
-            }
-        }
-    }
-
-    fn end_line(&mut self) {
-        let line = std::mem::take(&mut self.line);
-        let _ = self.stream.write_all(
-            &[
-                self.prefix.as_bytes(),
-                line.strip_suffix(b"\n").unwrap_or(&line),
-                b"\n",
-            ]
-            .concat(),
-        );
-    }
-}
-
-impl<W: Write> Drop for Prefixed<W> {
-    fn drop(&mut self) {
-        if !self.line.is_empty() {
-            self.end_line();
-        }
-    }
 }

@@ -12,6 +12,7 @@ mod generate;
 mod install;
 mod invoke;
 mod ls;
+mod prefixed;
 pub mod proxy;
 mod rotate;
 mod session_args;

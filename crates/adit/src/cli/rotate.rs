@@ -5,7 +5,7 @@ use std::time::Duration;
 use adit_core::{Error, Result, secret};
 use adit_password::{Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted};
 
-use super::console::Console;
+use super::console::{Console, Narrator};
 use super::exit::Exit;
 use super::session_args::SessionArgs;
 use super::signals::StopSignals;
@@ -130,7 +130,7 @@ impl Args {
             .run(
                 remote.aws(),
                 verification,
-                &**console,
+                &Narrator::new(console),
                 &StopSignals::listen()?.into_token(),
             )
             .await;

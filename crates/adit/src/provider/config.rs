@@ -128,6 +128,7 @@ impl Config {
             )));
         }
         let options = Options {
+            credentials_optional: false,
             region: given(&self.region),
             profile: given(&self.profile),
             keys,

@@ -32,7 +32,7 @@ block! {
         environment: Map<String> [optional, redo],
         /// Any values whose change should run the script again.
         triggers: Map<String> [optional, redo],
-        /// Secret variables for `script`. They are masked in its output.
+        /// Secret variables for `script`. They are masked in its output. A Terraform variable that feeds one must be `ephemeral`, or a saved plan holds the value.
         environment_wo: Map<String> [optional, sensitive, write_only],
         /// Names of secret variables in Terraform's own environment, to pass on to both scripts.
         forward_env: List<String> [optional],
@@ -40,7 +40,7 @@ block! {
         reboot: bool [optional],
         /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` has never succeeded.
         destroy_script: String [optional],
-        /// With `false`, creating the resource only records it, to adopt work that was already done.
+        /// With `false`, creating the resource only records it, to adopt work that was already done. A later change of `target` is then an update, which runs both scripts.
         run_on_create: bool [optional],
         /// The exit codes that count as success. Default `[0]`.
         valid_exit_codes: List<u8> [optional],
@@ -213,7 +213,15 @@ impl Resource<Adit> for Exec {
         Ok(())
     }
 
-    async fn redo(&mut self, _: &Self, (): &mut (), call: &Call) -> Checked {
+    /// Otherwise the next instance would be adopted too, and never be given the script.
+    fn replaces_itself(&self) -> bool {
+        self.run_on_create == Attr::Known(false)
+    }
+
+    async fn redo(&mut self, prior: &Self, (): &mut (), call: &Call) -> Checked {
+        if prior.target != self.target {
+            prior.delete(&(), call).await?;
+        }
         self.run(call)
             .await
             .map_err(|(CreateError::NothingDone(error) | CreateError::Tainted(error))| error)
@@ -227,11 +235,7 @@ impl Resource<Adit> for Exec {
         else {
             return Ok(());
         };
-        let Some(host) =
-            stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?
-        else {
-            return Ok(());
-        };
+        let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
         let Some(host) =
             unless_gone(call, host, wait(&self.wait)?, "destroy_script was not run").await?
         else {

@@ -19,13 +19,13 @@ block! {
     pub struct File {
         /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted.
         target: String [required, replace],
-        /// Where it goes. A relative path starts in the user's home.
+        /// Where it goes. A relative path starts in the user's home. A symbolic link is followed, also at destroy.
         path: String [required, replace],
         /// The content. It is kept in state.
         content: String [optional, redo],
         /// A local file to copy. It is copied again when its content changes.
         source: String [optional, redo],
-        /// Secret content. Change `triggers` to write it again.
+        /// Secret content. Change `triggers` to write it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         content_wo: String [optional, sensitive, write_only],
         /// The name of a variable in Terraform's own environment that holds secret content.
         content_env: String [optional],
@@ -194,7 +194,11 @@ impl Resource<Adit> for File {
         Ok(self.write(private, call).await?)
     }
 
-    async fn redo(&mut self, _: &Self, private: &mut Private, call: &Call) -> Checked {
+    async fn redo(&mut self, prior: &Self, private: &mut Private, call: &Call) -> Checked {
+        // In another user's home it is another file.
+        if prior.user != self.user && self.remote_path()?.is_some_and(|path| path.is_in_home()) {
+            prior.delete(private, call).await?;
+        }
         self.write(private, call).await
     }
 
@@ -235,11 +239,7 @@ impl Resource<Adit> for File {
         if self.keep_on_destroy == Attr::Known(true) {
             return Ok(());
         }
-        let Some(host) =
-            stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?
-        else {
-            return Ok(());
-        };
+        let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
         let Some(host) =
             unless_gone(call, host, wait(&self.wait)?, "there is no file to remove").await?
         else {

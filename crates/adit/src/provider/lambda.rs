@@ -1,4 +1,4 @@
-use adit_core::{Result, duration, secret};
+use adit_core::{Error, Locked, Result, duration, secret};
 use adit_lambda::{Function, Invocation, Ledger, Payload};
 use adit_tfplugin::{Attr, CreateError, Map, Resource, block};
 
@@ -20,7 +20,7 @@ block! {
         qualifier: String [optional, redo],
         /// JSON. It is kept in state, so put placeholders where secrets belong. Default `{}`.
         payload: String [optional, redo],
-        /// Secret JSON, in place of `payload`. Change `triggers` to send it again.
+        /// Secret JSON, in place of `payload`. Change `triggers` to send it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         payload_wo: String [optional, sensitive, write_only],
         /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped rightly, also inside a string that is itself JSON.
         secret_env: Map<String> [optional],
@@ -79,6 +79,23 @@ impl LambdaInvocation {
             timeout: parse(&self.timeout, "timeout", duration::parse)?,
             ledger: self.ledger()?,
         };
+        // The second would find the first one's success, and its own call would never be made.
+        if let Some(ledger) = &invocation.ledger
+            && !call
+                .provider
+                .ledger_keys
+                .locked()
+                .insert((invocation.function.clone(), ledger.clone()))
+        {
+            let summary = format!(
+                "another resource calls {} with the same ledger and triggers",
+                invocation.function
+            );
+            return Err(Error::usage(summary)
+                .detail("The payload is no part of the ledger's key, so only one of them would be called.")
+                .hint("Give each its own triggers, such as { key = each.key }."))
+            .at("triggers");
+        }
         let reply = invocation
             .run(
                 remote(call).await?.aws(),
@@ -94,7 +111,7 @@ impl LambdaInvocation {
         self.result = reply
             .result
             .filter(|_| keeps_result)
-            .map(|result| invocation.payload.masker().mask(&result))
+            .map(|result| invocation.payload.mask_result(&result))
             .into();
         (self.executed_version, self.request_id) =
             (reply.executed_version.into(), reply.request_id.into());

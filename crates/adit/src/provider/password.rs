@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use adit_core::{ExposeSecret, Locked, duration, secret};
-use adit_password::{Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted};
+use adit_core::{Error, ExposeSecret, Locked, Reporter, duration, secret};
+use adit_password::{
+    Outcome, Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted,
+};
 use adit_tfplugin::{Attr, CreateError, Diagnostic, Ephemeral, Found, List, Map, Resource, block};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +28,7 @@ block! {
         elasticache_group: String [optional, redo],
         /// An ElastiCache user's id.
         elasticache_user: String [optional, redo],
-        /// The new password. Change `triggers` to have it applied.
+        /// The new password. Change `triggers` to have it applied. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         password_wo: String [optional, sensitive, write_only],
         /// The name of a variable in Terraform's own environment that holds the new password.
         password_env: String [optional],
@@ -34,9 +36,9 @@ block! {
         generate: bool [optional],
         /// Any values whose change should apply the password, or generate another.
         triggers: Map<String> [optional, redo],
-        /// Change this to send the stored password again, once, to a server that has drifted.
+        /// Set or change this to send the password again, once, to a server that has drifted. With `generate`, that is the stored password.
         force_version: u32 [optional, redo],
-        /// Plan a rotation when the secret's current version is older than this, such as `"30d"`.
+        /// Plan a rotation when the secret's current version is older than this, such as `"30d"`. Without `generate`, every plan shows an update until another password is given.
         rotate_after: String [optional],
         /// A value that stands for "no password yet", and is never sent. Default `ChangeMeViaScriptOrConsole`.
         placeholder: String [optional],
@@ -84,6 +86,13 @@ impl Password {
         parse(&self.rotate_after, "rotate_after", duration::parse)
     }
 
+    fn is_overdue(&self, private: &Private) -> bool {
+        let limit = self.rotate_after().ok().flatten();
+        limit
+            .zip(private.age_seconds)
+            .is_some_and(|(limit, age)| age >= limit.as_secs())
+    }
+
     async fn rotate(&mut self, prior: Option<&Self>, call: &Call) -> Checked {
         let triggers = |resource: &Self| resource.triggers.cloned().unwrap_or_default();
         let given = parse(&self.password_env, "password_env", secret::from_env)?
@@ -105,10 +114,9 @@ impl Password {
             target: Target::first_of(self.targets().map(|(_, id)| id.text())).diagnose()?,
             wanted,
             // Another server does not have the password just because the secret does.
-            force: prior.is_some_and(|prior| {
-                prior.targets() != self.targets()
-                    || self.force_version.is_set() && prior.force_version != self.force_version
-            }),
+            force: prior.is_some_and(|prior| prior.targets() != self.targets())
+                || self.force_version.is_set()
+                    && prior.is_none_or(|prior| prior.force_version != self.force_version),
             placeholder: self
                 .placeholder
                 .text()
@@ -182,6 +190,22 @@ impl Resource<Adit> for Password {
         ] {
             parse(value, name, duration::parse)?;
         }
+        let has_source = self.password_wo.is_set()
+            || self.password_env.is_set()
+            || self.generate.is_set() && self.generate != Attr::Known(false);
+        for (name, is_given) in [
+            ("rotate_after", self.rotate_after.known().is_some()),
+            ("force_version", self.force_version.known().is_some()),
+        ] {
+            if is_given && !has_source {
+                let summary = format!("{name} does nothing without a password");
+                return Err(Diagnostic::error(
+                    summary,
+                    "Add generate = true, password_wo or password_env.",
+                )
+                .at(name));
+            }
+        }
         if self.ca_bundle.known().is_some() && !self.verify_via.is_set() {
             return Err(Diagnostic::error(
                 "ca_bundle is only used with verify_via",
@@ -193,11 +217,7 @@ impl Resource<Adit> for Password {
     }
 
     async fn is_due(&self, _: &Self, private: &Private) -> bool {
-        let limit = self.rotate_after().ok().flatten();
-        private.is_unfinished
-            || limit
-                .zip(private.age_seconds)
-                .is_some_and(|(limit, age)| age >= limit.as_secs())
+        private.is_unfinished || self.is_overdue(private)
     }
 
     async fn create(&mut self, _: &mut Private, call: &Call) -> Result<(), CreateError> {
@@ -205,8 +225,14 @@ impl Resource<Adit> for Password {
     }
 
     async fn redo(&mut self, prior: &Self, private: &mut Private, call: &Call) -> Checked {
-        *private = Private::default();
-        self.rotate(Some(prior), call).await
+        let was_overdue = self.is_overdue(&std::mem::take(private));
+        self.rotate(Some(prior), call).await?;
+        if was_overdue && self.outcome.text() == Some(Outcome::Unchanged.name()) {
+            let warning =
+                Error::failed("the password is older than rotate_after, and no other was given");
+            reporter(call).warn(&warning.hint("Give a new one, or set generate = true."));
+        }
+        Ok(())
     }
 
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {

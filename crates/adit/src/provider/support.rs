@@ -155,10 +155,11 @@ pub async fn stored_host(
 /// For destroy: connects, unless the instance is gone, which is a warning.
 pub async fn unless_gone(
     call: &Call,
-    host: Host,
+    host: Option<Host>,
     wait: Duration,
     skipped: &str,
 ) -> Checked<Option<Host>> {
+    let Some(host) = host else { return Ok(None) };
     let (remote, id): (_, &InstanceId) = (remote(call).await?, host.instance());
     let mut error = Error::failed("");
     for patience in [Duration::ZERO, wait] {

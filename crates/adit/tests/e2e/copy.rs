@@ -41,6 +41,31 @@ fn snapshot(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
     found
 }
 
+#[test]
+fn only_new_directories_get_the_sources_mode() {
+    let (home, aws) = aws::start();
+    let there = aws.instance(1).home();
+    for (root, name, mode) in [
+        (home.join("source"), "old", 0o700),
+        (home.join("source"), "new", 0o3775),
+        (there.join("copy"), "old", 0o1777),
+        (home.join("back"), "old", 0o750),
+    ] {
+        fs::create_dir_all(root.join(name)).unwrap();
+        fs::set_permissions(root.join(name), fs::Permissions::from_mode(mode)).unwrap();
+    }
+    home.adit(["cp", "-r", "source/.", "web-1:copy"])
+        .run()
+        .succeeds();
+    home.adit(["cp", "-r", "web-1:copy/.", "back"])
+        .run()
+        .succeeds();
+    let modes =
+        |root: &Path| Vec::from_iter(snapshot(root).into_values().map(|(mode, _)| mode & 0o7777));
+    assert_eq!(modes(&there.join("copy")), [0o3775, 0o1777]);
+    assert_eq!(modes(&home.join("back")), [0o3775, 0o750]);
+}
+
 on_userlands!(a_tree_goes_there_and_back_unchanged);
 fn a_tree_goes_there_and_back_unchanged(userland: Userland) {
     let (home, aws) = userland.start(Config::default());

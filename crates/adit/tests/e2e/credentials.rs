@@ -103,6 +103,26 @@ fn role_chains_processes_and_mfa_work_from_a_file_however_it_was_saved() {
 }
 
 #[test]
+fn a_jobs_token_comes_before_the_default_profile_and_after_a_named_one() {
+    let (mut home, aws) = aws::start();
+    let (id, secret) = use_files(&mut home, &aws);
+    home.write(
+        ".aws/credentials",
+        format!("[default]\naws_access_key_id = {id}\naws_secret_access_key = {secret}\n"),
+    );
+    let token = home.write("token", "a.b.c");
+    home.set_env("AWS_WEB_IDENTITY_TOKEN_FILE", token)
+        .set_env("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/ci");
+    for (arguments, caller) in [
+        (&["ls"][..], "assumed-role/ci/"),
+        (&["ls", "--profile=default"], "user/"),
+    ] {
+        home.adit(arguments).run().succeeds();
+        assert!(last_caller(&aws).contains(caller));
+    }
+}
+
+#[test]
 fn an_sso_login_is_used_until_it_expires() {
     let (mut home, aws) = aws::start();
     use_files(&mut home, &aws);

@@ -187,6 +187,17 @@ fn what_real_terraform_cannot_start_is_named_from_the_files_and_from_its_log() {
             "crlf-shebang",
         ),
         (
+            "gcc main.c -o shell -Wl,--dynamic-linker=/lib/absent.so; echo \"#!$PWD/shell\" >p",
+            "no such file or directory",
+            "loader-missing",
+        ),
+        (
+            "echo 'char large[99999] = {1}, zeros[9]; int helper(void) { return 0; }' >large.c; gcc -shared -fPIC large.c -o libcut.so
+                gcc uses.c libcut.so -o p -Wl,-rpath,$PWD; truncate -s 30000 libcut.so",
+            "Unrecognized remote plugin message",
+            "truncated-binary",
+        ),
+        (
             "gcc main.c -o p; chmod -x p; exit",
             "permission denied",
             "exec-bit-missing",
@@ -396,6 +407,7 @@ fn the_loaders_own_search_rules_are_followed() {
         (format!("{as_glibc}; gcc main.c -o p"), None),
         ("gcc glibc.c -o p".to_owned(), Some("symbol-missing")),
         (glibc.to_owned(), Some("library-missing")),
+        ("mkdir -p root/usr/lib64; cp own/libdemo.so root/usr/lib64".to_owned(), Some("library-missing")),
         ("echo /own >root/etc/ld.so.conf; unshare -Ur /sbin/ldconfig -X -r root".to_owned(), None),
         ("mkdir -p root/nix/store; cp /bin/false root/nix/store/1-stub-ld; ln -sf /nix/store/1-stub-ld root$GLIBC_LOADER".to_owned(), Some("loader-stub")),
         // On this computer the link would lead to a real loader.
@@ -458,6 +470,59 @@ fn images_zips_and_other_platforms_are_understood() {
     output
         .says(&format!("terraform providers mirror -platform={PLATFORM}"))
         .does_not_say("No problem");
+
+    // One healthy provider gives no verdict on the other.
+    shop.build(&format!("d=mac/.terraform/providers/a.test/b/demo/1.0.0/{PLATFORM}; mkdir -p $d; cp terraform-provider-demo $d"));
+    shop.doctor(&["mac", "--root", "exported.tar"])
+        .exits_with(3)
+        .says("no such package of c is here");
+
+    // A library that is shipped beside the provider goes wherever it does.
+    shop.build("gcc -shared -fPIC lib.c -o libown.so; gcc uses.c -L. -lown -o beside '-Wl,-rpath,$ORIGIN'; mkdir oci; touch oci/oci-layout");
+    shop.doctor(&["beside", "--root", "exported.tar"])
+        .succeeds();
+    shop.doctor(&["beside", "--root", "oci"])
+        .exits_with(1)
+        .says("not a root");
+}
+
+#[test]
+fn only_what_terraform_would_start_is_judged_in_a_module_or_above_it() {
+    let shop = Shop::new();
+    let (workspace, file) = shop.install(real_providers()[0].to_str().unwrap());
+    workspace.write(
+        format!(
+            ".terraform/providers/example.test/demo/demo/0.9.0/{PLATFORM}/terraform-provider-demo"
+        ),
+        "left behind",
+    );
+    workspace.write("terraform-provider-demo.png", "a picture");
+    workspace.validate().succeeds();
+    let from_above = || {
+        doctor_in(&workspace)
+            .arg(file.ancestors().nth(8).unwrap().parent().unwrap())
+            .run()
+    };
+    assert!(causes(&doctor_in(&workspace).run()).is_empty());
+    fs::write(file.with_file_name("stray"), "").unwrap();
+    assert!(causes(&from_above()).contains(&"lock-mismatch".to_owned()));
+}
+
+#[test]
+fn a_provisioners_script_with_windows_line_endings_is_found() {
+    let home = Home::new();
+    let provisioner = r#"provisioner "local-exec" { command = "./run.sh" }"#;
+    let workspace = Workspace::new(
+        &home,
+        Core::Terraform,
+        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
+    );
+    let script = workspace.write("run.sh", "#!/bin/sh\r\ntrue\r\n");
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    let log = workspace.start_apply().wait().fails().stderr;
+    let from_log = causes(&doctor_in(&workspace).args(["--log", "-"]).stdin(log).run());
+    assert_eq!(from_log[0], "crlf-shebang");
+    assert_eq!(causes(&doctor_in(&workspace).run()), ["crlf-shebang"]);
 }
 
 #[test]
@@ -595,6 +660,46 @@ fn a_real_hang_is_diagnosed_live_and_the_cure_works(core: Core) {
     );
 }
 
+on_cores!(a_hang_is_diagnosed_where_terraform_is_a_containers_first_process: terraform, terraform_1_5);
+fn a_hang_is_diagnosed_where_terraform_is_a_containers_first_process(core: Core) {
+    let home = Home::new();
+    let provisioner = r#"provisioner "local-exec" { command = "sleep 602 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done" }"#;
+    let workspace = Workspace::new(
+        &home,
+        core,
+        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
+    );
+    let container = workspace
+        .wrapped("unshare")
+        .args(["-Urpf", "--kill-child"])
+        .arg(core.program());
+    let mut apply = container.args(["apply", "-auto-approve"]).spawn();
+    apply.wait_for("42 started");
+    let hang = || doctor_in(&workspace).args(["--hang", "."]).run();
+    assert!(
+        poll(crate::support::DEADLINE, || (hang().code() == Some(0))
+            .then_some(()))
+        .is_some()
+    );
+    workspace.write("go", "");
+    let finding = poll(crate::support::DEADLINE, || {
+        hang().json()["findings"].get(0).cloned()
+    })
+    .unwrap();
+    assert!(
+        finding["evidence"]
+            .as_str()
+            .unwrap()
+            .contains("(sleep 602)")
+    );
+    home.processes()
+        .into_iter()
+        .find(|process| process.command_line == "sleep 602 ")
+        .unwrap()
+        .kill();
+    apply.wait().succeeds();
+}
+
 #[test]
 fn the_first_step_that_fails_on_the_way_to_an_instance_is_named() {
     let (home, aws) = aws::start_with(Config {
@@ -621,8 +726,25 @@ fn the_first_step_that_fails_on_the_way_to_an_instance_is_named() {
         ),
         ["aws-region"]
     );
+    aws.fail(
+        "ssm:StartSession",
+        1,
+        adit_sandbox::Fault::Refuse(400, "AccessDeniedException"),
+    );
+    doctor("web-1")
+        .run()
+        .succeeds()
+        .says("tunnels are not allowed")
+        .says("started for commands");
+    aws.fail(
+        "ssm:DescribeInstanceInformation",
+        1,
+        adit_sandbox::Fault::Refuse(400, "AccessDeniedException"),
+    );
+    assert_eq!(causes(&doctor("web-1").run()), ["lookup-denied"]);
     aws.deny("ssm:StartSession");
     for (target, cause) in [
+        ("tag:Role=web", "target-ambiguous"),
         ("i-0123456789abcdef0", "instance-not-registered"),
         ("web-2", "agent-offline"),
         ("i-00000000000000003", "instance-stopped"),

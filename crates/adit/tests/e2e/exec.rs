@@ -128,8 +128,17 @@ fn arguments_and_variables_stay_text(userland: Userland) {
     assert!(output.stdout == [odd.as_bytes(), b"\0", &words.join(&0), b"\0"].concat());
 }
 
-on_userlands!(a_daemon_neither_delays_the_command_nor_dies_with_the_session);
-fn a_daemon_neither_delays_the_command_nor_dies_with_the_session(userland: Userland) {
+on_userlands!(output_that_is_still_in_a_filter_at_the_exit_arrives);
+fn output_that_is_still_in_a_filter_at_the_exit_arrives(userland: Userland) {
+    let (home, _aws) = userland.start(Config::default());
+    let script = "seq 3 >lines; (while read -r line; do sleep 0.2; echo $line $LOGNAME; done <lines) & sleep 600 & exit 3";
+    let output = sh(&home, &[], script).run().exits_with(3);
+    let user = home.command("id").arg("-un").run().stdout_text();
+    assert_eq!(output.stdout_text(), format!("1 {user}2 {user}3 {user}"));
+}
+
+on_userlands!(a_daemon_neither_holds_up_the_command_nor_dies_with_the_session);
+fn a_daemon_neither_holds_up_the_command_nor_dies_with_the_session(userland: Userland) {
     let (home, aws) = userland.start(Config::default());
     let script =
         "(while :; do echo tick; echo tock >&2; echo >>ticks; sleep 0.05; done) & echo started";

@@ -100,6 +100,23 @@ fn every_instance_gets_the_input_and_too_many_errors_stop_the_rest() {
         .run()
         .exits_with(255)
         .says(&format!("{WEB_2} not-started too many"));
+    for (flags, command) in [
+        ("--concurrency=1", "echo"),
+        ("--concurrency=1", "printf x"),
+        ("--via=run-command", "echo"),
+    ] {
+        let line = format!("adit exec tag:Role=web --all {flags} -- {command} >/dev/full");
+        let output = home
+            .command("sh")
+            .args(["-c", &line])
+            .run()
+            .exits_with(255)
+            .says("No space left");
+        assert!(
+            flags.contains("via") || output.contains("nowhere left to write"),
+            "{output}"
+        );
+    }
 }
 
 #[test]
@@ -171,10 +188,29 @@ fn run_command_refuses_secrets_and_input_and_is_never_sent_twice() {
         .run()
         .exits_with(255)
         .says("no stdin");
+    let dots = |count| {
+        exec()
+            .args(["--", "sh", "-c", &format!("yes ● | head -{count}")])
+            .run()
+            .succeeds()
+    };
+    assert_eq!(
+        dots(1000).does_not_say("cut").stdout_text().lines().count(),
+        1000
+    );
+    dots(7000).says("AWS cut the output short");
     exec()
-        .args(["--", "seq", "9999"])
+        .args(["--", "sh", "-c", "exit 194"])
         .run()
-        .succeeds()
+        .exits_with(195)
+        .says("the agent would reboot");
+    exec()
+        .args(["--timeout=1s", "--", "sleep", "600"])
+        .run()
+        .exits_with(124);
+    aws.deny("ssm:GetCommandInvocation");
+    dots(1000)
+        .says("only the start of")
         .says("AWS cut the output short");
     aws.fail("ssm:SendCommand", 1, Fault::After(Break::Close));
     exec()
@@ -182,5 +218,5 @@ fn run_command_refuses_secrets_and_input_and_is_never_sent_twice() {
         .run()
         .exits_with(255)
         .says("It is unknown whether the command was sent");
-    assert_eq!(aws.count("ssm:SendCommand"), 2);
+    assert_eq!(aws.count("ssm:SendCommand"), 6);
 }

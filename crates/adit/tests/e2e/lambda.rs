@@ -11,7 +11,7 @@ use crate::support::terraform::{Core, Workspace, on_cores};
 use crate::support::wait_until;
 
 const INVOKE: &str = "lambda:InvokeFunction";
-const SECRET: &str = "pl4nted \"s3cret\" \\é";
+const SECRET: &str = "pl4nted \"s3cret\" <&> \\é";
 const NEVER: Duration = Duration::from_hours(1);
 
 fn failing() -> Function {
@@ -84,6 +84,17 @@ fn only_a_proven_non_start_is_sent_again() {
             "The function was not started",
         ),
         (slow(Function::default()), None, 0, 1, 1, "{}"),
+        (
+            Function {
+                has_log_tail: false,
+                ..Function::default()
+            },
+            None,
+            0,
+            2,
+            1,
+            "{}",
+        ),
         (
             Function {
                 updating_for: Duration::from_secs(2),
@@ -296,11 +307,24 @@ fn with_a_ledger_a_kill_and_a_second_apply_total_one_call(core: Core) {
     assert_eq!(aws.count(INVOKE), 1);
 }
 
+#[test]
+fn resources_that_would_share_a_ledger_entry_are_refused() {
+    let (home, aws) = aws::start();
+    aws.add_function("f", Function::default());
+    let resource = "resource \"adit_lambda_invocation\" \"it\" {\ncount = 2\nfunction_name = \"f\"\npayload = count.index\nledger = \"/adit\"\n}";
+    let workspace = Workspace::new(&home, Core::Terraform, resource);
+    workspace
+        .apply()
+        .fails()
+        .says("with the same ledger and triggers");
+    assert_eq!(aws.count(INVOKE), 1);
+}
+
 on_cores!(a_write_only_payload_is_masked_in_a_failure: terraform, opentofu);
 fn a_write_only_payload_is_masked_in_a_failure(core: Core) {
     let (home, aws) = aws::start();
     aws.add_function("f", failing());
-    let resource = "resource \"adit_lambda_invocation\" \"it\" {\nfunction_name = \"f\"\npayload_wo = jsonencode({ password = var.secret })\n}";
+    let resource = "resource \"adit_lambda_invocation\" \"it\" {\nfunction_name = \"f\"\npayload_wo = jsonencode({ secret = jsonencode({ password = var.secret }) })\n}";
     let mut workspace = Workspace::new(
         &home,
         core,
@@ -311,7 +335,7 @@ fn a_write_only_payload_is_masked_in_a_failure(core: Core) {
         .trace()
         .apply()
         .fails()
-        .says(r#"cannot use {"password":"***"}"#);
+        .says(r#"cannot use {"secret":"{\"password\":\"***\"}"}"#);
     workspace.edit("function_name", "run_on_create = false\nfunction_name");
     workspace.apply().succeeds();
     assert_eq!(aws.count(INVOKE), 1);

@@ -175,6 +175,8 @@ fn the_arguments_of_ecs_packer_and_old_clis_are_understood() {
         plugin()
             .args([&response, "us-east-1", "StartSession"])
             .args(rest)
+            // The caller's credentials may be ones that only it could get.
+            .env("AWS_ACCESS_KEY_ID", "")
             .run()
             .succeeds()
             .says("42");

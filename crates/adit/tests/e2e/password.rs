@@ -325,6 +325,79 @@ fn what_cannot_work_is_refused_with_nothing_changed() {
 }
 
 #[test]
+fn a_secret_that_is_not_this_servers_is_refused() {
+    for (secret, cause) in [
+        (
+            json!({"password": OLD, "dbInstanceIdentifier": "production"}),
+            "the secret belongs to RDS instance production",
+        ),
+        (
+            json!({"Username": "app", "Password": OLD}),
+            "the secret is for the user \"app\"",
+        ),
+        (
+            json!({"db_password": OLD}),
+            "its \"db_password\" would be left as it is",
+        ),
+    ] {
+        let (home, aws) = aws::start();
+        simulated(&aws, instance(), &secret);
+        home.adit([
+            "rotate",
+            "--secret",
+            SECRET,
+            "--rds-instance",
+            ID,
+            "--generate",
+        ])
+        .run()
+        .exits_with(1)
+        .says(cause);
+        assert_eq!(aws.count("secretsmanager:PutSecretValue"), 0);
+    }
+}
+
+#[test]
+fn an_interrupt_after_the_send_lets_the_rotation_finish() {
+    let (home, aws) = aws::start();
+    simulated(
+        &aws,
+        instance(),
+        &json!({"password": OLD, "dbInstanceIdentifier": ID}),
+    );
+    let child = home
+        .adit(["rotate", "--secret", SECRET, "--generate"])
+        .spawn();
+    wait_until("the password is sent", || {
+        aws.count("rds:ModifyDBInstance") == 1
+    });
+    child.signal(Signal::INT);
+    child.wait().succeeds().says("so it goes on");
+    assert!(aws.database_passwords(ID).unwrap() == [stored(&aws)] && stored(&aws) != OLD);
+}
+
+#[test]
+fn force_version_repairs_a_server_that_drifted_before_the_first_apply() {
+    let (home, aws) = aws::start();
+    simulated(
+        &aws,
+        instance(),
+        &json!({"password": NEW, "dbInstanceIdentifier": ID}),
+    );
+    let resource = format!(
+        "resource \"adit_password\" \"it\" {{\nsecret_id = \"{SECRET}\"\nforce_version = 1\n}}"
+    );
+    let workspace = Workspace::new(&home, Core::Terraform, &resource);
+    workspace
+        .validate()
+        .fails()
+        .says("force_version does nothing without a password");
+    workspace.edit("force_version", "generate = true\nforce_version");
+    workspace.apply().succeeds();
+    assert_eq!(aws.database_passwords(ID).unwrap(), [NEW]);
+}
+
+#[test]
 fn without_a_login_events_decide_despite_lost_replies_and_throttling() {
     let (home, aws) = aws::start();
     aws.add_database(ID, instance());

@@ -163,6 +163,45 @@ fn a_lost_session_long_output_adoption_and_reboot() {
     home.adit(["exec", WEB_1, "--", "true"]).run().succeeds();
 }
 
+on_cores!(only_the_first_instance_is_adopted: terraform, terraform_1_5, opentofu);
+fn only_the_first_instance_is_adopted(core: Core) {
+    let (home, aws) = aws::start();
+    let arguments = [
+        r#"target = "web-1""#,
+        "run_on_create = false",
+        r#"script = "echo ran >>log""#,
+        r#"destroy_script = "echo destroyed >>log""#,
+    ];
+    let workspace = Workspace::new(&home, core, &block("adit_exec", &arguments));
+    workspace.apply().succeeds();
+    workspace.edit("web-1", "web-2");
+    workspace.apply().succeeds();
+    assert_eq!(
+        [1, 2].map(|number| read(&aws, number, "log").unwrap()),
+        ["destroyed\n", "ran\n"]
+    );
+    assert_eq!(attribute(&workspace, "adit_exec.it", "instance_id"), WEB_2);
+}
+
+#[test]
+fn no_content_is_left_behind_a_link_or_in_another_users_home() {
+    let (home, aws) = aws::start();
+    home.write(aws.instance(1).home().join("real"), "old");
+    std::os::unix::fs::symlink("real", aws.instance(1).home().join("key")).unwrap();
+    let arguments = [
+        r#"target = "web-1""#,
+        r#"path = "key""#,
+        r#"content = "new""#,
+    ];
+    let workspace = Workspace::new(&home, Core::Terraform, &block("adit_file", &arguments));
+    let contents = || ["real", "../ubuntu/key"].map(|path| read(&aws, 1, path));
+    workspace.apply().succeeds();
+    assert_eq!(contents(), [Some("new".to_owned()), None]);
+    workspace.edit("path =", "user = \"ubuntu\"\npath =");
+    workspace.apply().succeeds();
+    assert_eq!(contents(), [None, Some("new".to_owned())]);
+}
+
 on_cores!(secrets_from_the_environment_stay_out_of_everything: terraform, terraform_1_5, opentofu);
 fn secrets_from_the_environment_stay_out_of_everything(core: Core) {
     let (home, aws) = aws::start();

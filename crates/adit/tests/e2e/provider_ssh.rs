@@ -58,7 +58,8 @@ fn every_stock_provisioner_works_on_one_session(core: Core) {
         let provisioners = [
             copy("tree/sub/binary", "new folder/it's"),
             copy("tree", "whole"),
-            copy("tree/", "contents"),
+            copy("tree", "whole"),
+            copy("tree/", "new folder"),
             r#"provisioner "remote-exec" { script = "windows.sh" }
             provisioner "remote-exec" { inline = ["echo ${var.secret} >kept", "echo one; echo two >&2"] }"#.to_owned(),
         ];
@@ -67,7 +68,12 @@ fn every_stock_provisioner_works_on_one_session(core: Core) {
         workspace.write("tree/sub/binary", noise(100_000));
         workspace.write(
             "windows.sh",
-            "\u{feff}if true; then\r\n  echo \"from $((6 * 7))\"\r\nfi\r\n",
+            // It starts itself again, reads its own end, and leaves a daemon before more text than a pipe holds.
+            format!(
+                "\u{feff}[ -n \"$1\" ] || exec sh \"$0\" again\r\nexec 9>lock\r\nsleep 600 >/dev/null 2>&1 &\r\n\
+                 echo from $(($(wc -l <\"$0\") - 99963))\r\nexit\r\n{}",
+                "#\r\n".repeat(100_000)
+            ),
         );
         workspace
             .set_var("secret", SECRET)
@@ -77,8 +83,9 @@ fn every_stock_provisioner_works_on_one_session(core: Core) {
         let there = aws.instance(1).home();
         for path in [
             "new folder/it's",
+            "whole/sub/binary",
             "whole/tree/sub/binary",
-            "contents/sub/binary",
+            "new folder/sub/binary",
         ] {
             assert!(
                 fs::read(there.join(path)).unwrap() == noise(100_000),
@@ -179,7 +186,9 @@ fn real_ssh_scp_and_rsync_need_no_sshd() {
         .stdin(noise(6_000_000))
         .run()
         .exits_with(7);
-    assert!(output.stdout == noise(6_000_000) && output.stderr == b"ubuntu\n");
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "ubuntu\n");
+    assert_eq!(output.stdout.len(), 6_000_000);
+    assert!(output.stdout == noise(6_000_000));
 
     home.write("tree/sub/a file", noise(50_000));
     home.write("tree/z", "last");
