@@ -112,6 +112,7 @@ impl Source {
                 && is_set("AWS_WEB_IDENTITY_TOKEN_FILE")
                 && is_set("AWS_ROLE_ARN");
             match profiles.named(profiles.selected()) {
+                Err(error) if is_set("AWS_PROFILE") => return Err(error),
                 // As for the aws CLI, only a profile's own role comes before a CI job's token.
                 found
                     if has_token
@@ -125,7 +126,6 @@ impl Source {
                 Ok(profile) if has_credentials(profile) => {
                     return self.profile_chain(&profiles, profile).await;
                 }
-                Err(error) if is_set("AWS_PROFILE") => return Err(error),
                 _ => {}
             }
         }

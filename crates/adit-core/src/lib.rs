@@ -14,6 +14,6 @@ pub mod text;
 
 pub use error::{Error, ErrorKind, Result, chain};
 pub use locked::Locked;
-pub use mask::{MASK, Masker};
+pub use mask::Masker;
 pub use report::{Reporter, SharedReporter, Silent};
 pub use secrecy::{ExposeSecret, SecretString};

@@ -8,16 +8,19 @@ use memchr::memmem;
 
 use crate::Error;
 
-pub const MASK: &str = "***";
+const MASK: &str = "***";
 
-/// A line of a secret, or an encoded form, is masked by itself only from this length. Shorter ones,
+/// A line of a secret, or its base64, is masked by itself only from this length. Shorter ones,
 /// such as a lone brace, would blot out ordinary output.
 const SHORTEST_PART: usize = 6;
+
+/// `base64` and PEM break their lines at 64 or 76 characters. Forms from this length are found across breaks.
+const SHORTEST_WRAPPED: usize = 16;
 
 /// The most that escaping, a few levels deep, makes of one byte.
 const LONGEST_ESCAPE: usize = 16;
 
-/// Replaces secrets by [`MASK`], also where they appear line by line, escaped with backslashes,
+/// Replaces secrets by `***`, also where they appear line by line, escaped with backslashes,
 /// percent-encoded or inside base64.
 #[derive(Clone, Default)]
 pub struct Masker {
@@ -68,7 +71,7 @@ impl Masker {
         };
         self.forms
             .iter()
-            .map(|form| form.iter().map(escaped).sum())
+            .map(|form| form.iter().map(escaped).sum::<usize>() + form.len() / SHORTEST_WRAPPED * 2)
             .max()
             .unwrap_or(0)
     }
@@ -90,7 +93,21 @@ impl Masker {
         } else {
             Default::default()
         };
+        let is_wrapped = |form: &Vec<u8>| form.len() >= SHORTEST_WRAPPED;
+        let (places, joined): (Vec<usize>, Vec<u8>) = if self.forms.iter().any(is_wrapped) {
+            bytes
+                .iter()
+                .copied()
+                .enumerate()
+                .filter(|(_, byte)| !b"\r\n".contains(byte))
+                .unzip()
+        } else {
+            Default::default()
+        };
         for form in &self.forms {
+            for start in memmem::find_iter(&joined, form).filter(|_| is_wrapped(form)) {
+                hidden[places[start]..=places[start + form.len() - 1]].fill(true);
+            }
             for start in memmem::find_iter(&plain, form) {
                 hidden[starts[start]..starts[start + form.len()]].fill(true);
             }
@@ -220,6 +237,14 @@ mod tests {
         ] {
             assert_eq!(masker(&[secret]).mask(text), expected);
         }
+    }
+
+    #[test]
+    fn hides_base64_whose_lines_are_broken() {
+        let secret = "0123456789".repeat(9);
+        let encoded = STANDARD_NO_PAD.encode(&secret);
+        let wrapped = format!("{}\r\n{}\n", &encoded[..76], &encoded[76..]);
+        assert_eq!(masker(&[&secret]).mask(&wrapped), "***\n");
     }
 
     #[test]

@@ -6,6 +6,7 @@
 
 mod blob;
 mod cause;
+mod cures;
 mod elf;
 mod format;
 mod hang;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use memchr::memmem;
 
 use crate::blob::Blob;
+use crate::cures::{self, GCOMPAT, GLIBC_IMAGE};
 use crate::elf::{Elf, Symbols, dotted, glibc_number};
 use crate::format::{Format, Platform};
 use crate::system::Distribution;
@@ -194,24 +195,7 @@ impl Loader<'_> {
             next += 1;
         }
         let first = missing.first()?;
-        let fix = match self.system.distribution() {
-            Distribution::Alpine
-                if ["ld-linux", "libresolv.", "libcrypt."]
-                    .iter()
-                    .any(|part| first.starts_with(part)) =>
-            {
-                GCOMPAT.to_owned()
-            }
-            Distribution::Alpine => format!("RUN apk add --no-cache so:{first}"),
-            Distribution::Debian => {
-                format!("Install the package that `apt-file search {first}` names.")
-            }
-            Distribution::RedHat => format!("RUN dnf install -y '{first}()(64bit)'"),
-            Distribution::NixOs => {
-                format!("Add the package that has {first} to programs.nix-ld.libraries.")
-            }
-            Distribution::Other => format!("Install the package that has {first}."),
-        };
+        let fix = cures::for_library(first, self.system.distribution());
         Some(
             Finding::new(
                 Cause::LibraryMissing,
@@ -429,22 +413,8 @@ impl Loader<'_> {
     }
 }
 
-const GCOMPAT: &str = "RUN apk add --no-cache gcompat";
-const GLIBC_IMAGE: &str =
-    "Use an image that has glibc, such as debian:stable-slim; or a static release of the provider.";
-
 fn missing_loader(name: &str, system: &System) -> Finding {
-    let wants_musl = name.contains("ld-musl");
-    let fix = match system.distribution() {
-        _ if name.starts_with("/nix/") => {
-            "It was built by Nix for another machine. Install it with Nix here, or take the registry's build."
-        }
-        Distribution::Debian if wants_musl => "RUN apt-get update && apt-get install -y musl",
-        _ if wants_musl => "Install musl, or take a static release of the provider.",
-        Distribution::Alpine => GCOMPAT,
-        Distribution::NixOs => "programs.nix-ld.enable = true;",
-        _ => GLIBC_IMAGE,
-    };
+    let fix = cures::for_loader(name, system.distribution());
     let evidence = format!(
         "It needs the loader {name}, which is not there. The kernel reports that as \"no such file or directory\" for the program itself."
     );

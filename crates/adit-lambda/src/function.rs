@@ -12,7 +12,7 @@ const LONGEST_RUN: Duration = Duration::from_mins(15);
 /// A cold start and the way there and back do not count towards the function's own timeout.
 const SLACK: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// A name or an ARN, without a qualifier.
     pub(crate) reference: String,

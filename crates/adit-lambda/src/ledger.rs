@@ -16,7 +16,7 @@ use crate::{Function, Reply};
 
 const FORMAT: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct Ledger {
     path: String,
     triggers: BTreeMap<String, String>,
@@ -43,6 +43,11 @@ impl Ledger {
             path: format!("/{path}"),
             triggers,
         })
+    }
+
+    /// Calls with the same one share a record.
+    pub fn key(&self, function: &Function) -> String {
+        self.parameter(function, function.account())
     }
 
     fn parameter(&self, function: &Function, other_account: Option<&str>) -> String {

@@ -110,10 +110,11 @@ impl Payload {
                 .into_iter()
                 .map(|(key, member)| (self.masker.mask(&key), self.mask_value(member)))
                 .collect(),
-            other => match self.masker.mask(&other.to_string()) {
-                masked if masked == other.to_string() => other,
-                masked => masked.into(),
-            },
+            other => {
+                let text = other.to_string();
+                let masked = self.masker.mask(&text);
+                if masked == text { other } else { masked.into() }
+            }
         }
     }
 

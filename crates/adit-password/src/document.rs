@@ -72,8 +72,8 @@ impl Document {
     }
 
     pub fn address(&self) -> Option<(String, u16)> {
-        let port = self.members.get("port").map_or(Some(6379), |port| {
-            port.to_string().trim_matches('"').parse().ok()
+        let port = self.spelling("port").map_or(Some(6379), |key| {
+            self.members[key].to_string().trim_matches('"').parse().ok()
         });
         Some((self.text("host")?.to_owned(), port?))
     }
@@ -146,6 +146,8 @@ mod tests {
 
     #[test]
     fn only_the_password_changes() {
+        let spelt = Document::parse(&r#"{"Host":"h","Port":6380}"#.into()).unwrap();
+        assert_eq!(spelt.address(), Some(("h".to_owned(), 6380)));
         for (before, after) in [
             (
                 r#"{"z":1.10,"password":"old","a":[12345678901234567890123]}"#,

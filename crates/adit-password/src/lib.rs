@@ -34,6 +34,7 @@ pub use crate::target::Target;
 pub const USUAL_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
 pub const USUAL_TIMEOUT: Duration = Duration::from_mins(20);
 pub const USUAL_GRACE: Duration = Duration::from_secs(30);
+const RUN_AGAIN: &str = "Run it again: that finishes whatever was begun.";
 const TIME_TO_FINISH: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
@@ -116,7 +117,8 @@ impl Rotation {
         reporter: &dyn Reporter,
         interrupted: &CancellationToken,
     ) -> Result<Report> {
-        let backend = AwsBackend::new(aws, &self.secret_id, verification)?;
+        let mut backend = AwsBackend::new(aws, &self.secret_id, verification)?;
+        backend.interrupted = interrupted.clone();
         let (mut steps, mut masker) = (Vec::new(), Masker::default());
         let given_up = async {
             interrupted.cancelled().await;
@@ -135,8 +137,7 @@ impl Rotation {
         };
         reporter.progress_done();
         let interruption = || {
-            Error::new(ErrorKind::OutcomeUnknown, "the rotation was interrupted")
-                .hint("Run it again: that finishes whatever was begun.")
+            Error::new(ErrorKind::OutcomeUnknown, "the rotation was interrupted").hint(RUN_AGAIN)
         };
         outcome
             .unwrap_or_else(|| Err(interruption()))

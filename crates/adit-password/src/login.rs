@@ -176,7 +176,10 @@ impl Prober {
         };
         let login = async {
             match mysql_async::Conn::new(options).await {
-                Ok(connection) => Ok(connection.disconnect().await.map_or(true, |()| true)),
+                Ok(connection) => {
+                    let _ = connection.disconnect().await;
+                    Ok(true)
+                }
                 Err(mysql_async::Error::Server(error)) if error.code == MYSQL_ACCESS_DENIED => {
                     Ok(false)
                 }

@@ -38,12 +38,12 @@ pub async fn diagnose(
             remote.shutdown().await;
             outcome
         }
-        Err(error) if error.summary().contains("region") => Err(Failure {
-            cause: "aws-region",
-            error,
-        }),
         Err(error) => Err(Failure {
-            cause: "aws-credentials",
+            cause: match error.kind() {
+                _ if error.summary().contains("AWS region") => "aws-region",
+                ErrorKind::Unreachable => "aws-network",
+                _ => "aws-credentials",
+            },
             error,
         }),
     };
@@ -86,7 +86,7 @@ impl Remote {
         let commands = self.terminal_request(&id, "echo ready; read -r line");
         let tunnels = Request {
             instance: id,
-            document: Some("AWS-StartPortForwardingSession".to_owned()),
+            document: Some(crate::forward::PORT_DOCUMENT.to_owned()),
             parameters: Vec::new(),
         };
         let mut denials = Vec::new();

@@ -68,10 +68,7 @@ impl Remote {
     /// The registered instances that match, by id. AWS leaves out those that are stopped.
     pub async fn instances(&self, target: Option<&Target>) -> Result<Vec<Instance>> {
         let filter = target.and_then(|target| {
-            let (key, value) = match target {
-                Target::Id(id) => ("InstanceIds".to_owned(), id.as_str()),
-                Target::Tag { key, value } => (format!("tag:{key}"), value.as_str()),
-            };
+            let (key, value) = target.filter();
             InstanceInformationStringFilter::builder()
                 .key(key)
                 .values(value)

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::runner::{never_started, quote};
-use crate::{InstanceId, Login, Remote, Target};
+use crate::{InstanceId, Login, Remote};
 
 const USUAL_TIMEOUT: Duration = Duration::from_hours(1);
 /// How long AWS may try to deliver the command.
@@ -18,9 +18,9 @@ const LONGEST_SCRIPT: usize = 60_000;
 /// The agent takes a shorter timeout for a mistake, and uses an hour.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Exit code 194 tells the agent to reboot the instance and run the command again.
-const NEVER_REBOOT: &str = r#"code=$?
+const NEVER_REBOOT: &str = r"code=$?
 [ $code != 194 ] || { echo 'adit: exit code 194 is reported as 195, or the agent would reboot' >&2; exit 195; }
-exit $code"#;
+exit $code";
 /// In bytes: how much output is surely whole in a listing, and what AWS keeps of each stream.
 const LISTED_OUTPUT: usize = 2000;
 const KEPT_STDOUT: usize = 24_000;
@@ -111,10 +111,7 @@ impl Remote {
     }
 
     async fn send_command(&self, job: &Job, limit: Duration) -> Result<String> {
-        let (key, value) = match &job.login.target {
-            Target::Id(id) => ("InstanceIds".to_owned(), id.as_str()),
-            Target::Tag { key, value } => (format!("tag:{key}"), value.as_str()),
-        };
+        let (key, value) = job.login.target.filter();
         let call = (self
             .shared
             .ssm_once
@@ -143,8 +140,13 @@ impl Remote {
                 .detail("It is unknown whether the command was sent.")
                 .hint("Look for it in `aws ssm list-commands`.")
         };
-        let mut patience = Duration::from_millis(500);
+        let mut pause = Duration::ZERO;
         loop {
+            let paused = self.interruptible(async {
+                sleep(pause).await;
+                Ok(())
+            });
+            paused.await.map_err(never_started)?;
             let sent = timeout(Duration::from_mins(1), Box::pin(call.clone().send())).await;
             let failure = match sent
                 .map_err(|_| unknown(Error::failed("AWS did not answer ssm:SendCommand")))?
@@ -158,9 +160,8 @@ impl Remote {
                 Err(failure) => failure,
             };
             let error = explain("ssm:SendCommand", &failure);
-            if is_throttling(&failure) && patience < Duration::from_secs(30) {
-                sleep(patience).await;
-                patience *= 2;
+            if is_throttling(&failure) && pause < Duration::from_secs(15) {
+                pause = (pause * 2).max(Duration::from_millis(500));
             } else if never_sent(&failure)
                 || failure
                     .raw_response()

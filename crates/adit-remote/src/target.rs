@@ -34,6 +34,16 @@ pub enum Target {
     Tag { key: String, value: String },
 }
 
+impl Target {
+    /// Its key and value in Systems Manager's filters.
+    pub(crate) fn filter(&self) -> (String, &str) {
+        match self {
+            Self::Id(id) => ("InstanceIds".to_owned(), id.as_str()),
+            Self::Tag { key, value } => (format!("tag:{key}"), value),
+        }
+    }
+}
+
 impl FromStr for Target {
     type Err = Error;
 

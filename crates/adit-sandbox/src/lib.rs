@@ -16,7 +16,6 @@ mod signature;
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,11 +86,6 @@ impl Sandbox {
     /// Counted from 1, as the ids are.
     pub fn instance(&self, number: usize) -> &Instance {
         &self.cloud.instances[number - 1]
-    }
-
-    /// Holds every instance's files.
-    pub fn folder(&self) -> PathBuf {
-        self.cloud.folder().to_owned()
     }
 
     /// Every API call and websocket upgrade so far, with [`Config::record`].

@@ -177,7 +177,6 @@ impl PayloadType {
 /// The payload of [`PayloadType::FLAG`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
-    DisconnectToPort = 1,
     TerminateSession = 2,
     ConnectToPortError = 3,
 }

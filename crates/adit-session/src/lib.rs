@@ -14,6 +14,5 @@ mod outbox;
 pub mod smux;
 
 pub use channel::{Channel, Event, Failure, Transmit};
-pub use frame::Flag;
 pub use handshake::{Established, KeyRequest, PortMode};
 pub use outbox::MAX_PAYLOAD;

@@ -40,6 +40,12 @@ pub trait Resource<P>: Block {
     /// Any argument may still be unknown.
     fn validate(&self) -> Result<(), Diagnostic>;
 
+    /// Is given the configuration in every plan where all of it is known, also if nothing changes. For
+    /// faults that only show beside other resources. A replacement is planned twice.
+    fn check_among_others(&self, _provider: &P) -> Result<(), Diagnostic> {
+        Ok(())
+    }
+
     /// Whether the work is to be done again although no `redo` argument has changed. This is part of
     /// planning, so it must change nothing remote.
     fn is_due(&self, _prior: &Self, _private: &Self::Private) -> impl Future<Output = bool> + Send {
@@ -58,7 +64,7 @@ pub trait Resource<P>: Block {
         call: &Call<P>,
     ) -> impl Future<Output = Result<(), CreateError>> + Send;
 
-    /// After an error the prior state is kept, so that the next plan tries again.
+    /// After an error the prior state is kept, with `private` as it is then, so that the next plan tries again.
     fn redo(
         &mut self,
         prior: &Self,

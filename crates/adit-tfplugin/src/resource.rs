@@ -39,7 +39,7 @@ pub(crate) trait AnyResource<P>: Send + Sync {
         private: Vec<u8>,
         call: &'a Call<P>,
     ) -> BoxFuture<'a, Result<Stored, Diagnostic>>;
-    fn plan(&self, change: Change) -> BoxFuture<'static, Result<Plan, Diagnostic>>;
+    fn plan<'a>(&self, change: Change, provider: &'a P) -> BoxFuture<'a, Result<Plan, Diagnostic>>;
     /// After an error the prior state stands.
     fn apply<'a>(
         &self,
@@ -101,16 +101,20 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
         })
     }
 
-    fn plan(
+    fn plan<'a>(
         &self,
         Change {
             prior,
             mut next,
+            config,
             private,
-            ..
         }: Change,
-    ) -> BoxFuture<'static, Result<Plan, Diagnostic>> {
+        provider: &'a P,
+    ) -> BoxFuture<'a, Result<Plan, Diagnostic>> {
         Box::pin(async move {
+            if config != Value::Null && !config.has_unknown() {
+                T::from_value(config)?.check_among_others(provider)?;
+            }
             let schema = T::schema();
             let changed = |flag: fn(&Attribute) -> bool| -> Vec<_> {
                 schema
@@ -181,10 +185,9 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
                 };
             }
             let mut private = read_private(&private)?;
-            if has_work {
-                resource
-                    .redo(&T::from_value(prior)?, &mut private, call)
-                    .await?;
+            let prior = T::from_value(prior)?;
+            if has_work && let Err(error) = resource.redo(&prior, &mut private, call).await {
+                return Ok(stored(&prior, &private, Some(error)));
             }
             Ok(stored(&resource, &private, None))
         })

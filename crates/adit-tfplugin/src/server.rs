@@ -207,8 +207,13 @@ impl<P: Provider> Server<P> {
     }
 
     pub(crate) async fn plan(&self, request: wire::ChangeRequest) -> wire::PlanResponse {
-        let (plan, error) =
-            split(async { self.named(&request.name)?.plan(change(&request)?).await }.await);
+        let provider = self.call().provider;
+        let plan = async {
+            self.named(&request.name)?
+                .plan(change(&request)?, &provider)
+                .await
+        };
+        let (plan, error) = split(plan.await);
         wire::PlanResponse {
             planned: plan.as_ref().map(|plan| (&plan.state).into()),
             requires_replace: plan

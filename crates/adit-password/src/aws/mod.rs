@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, explain, is_throttling, never_sent};
-use adit_core::{Error, Result, SecretString};
+use adit_core::{Error, ErrorKind, Result, SecretString};
 use aws_sdk_secretsmanager::error::{ProvideErrorMetadata, SdkError};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use self::secrets::Secrets;
 use crate::backend::{Backend, Change, Reset, Secret, Sent, Server, Version};
@@ -22,8 +23,10 @@ pub(crate) struct AwsBackend {
     secrets: Secrets,
     prober: Option<Prober>,
     start: Instant,
-    /// Set once RDS may have a password that is not the secret's current one.
+    /// Whether RDS may have a password that is not the secret's current one.
     pub has_sent_to_rds: AtomicBool,
+    /// After this nothing more is sent, since there may be no time to finish.
+    pub interrupted: CancellationToken,
 }
 
 impl AwsBackend {
@@ -34,6 +37,7 @@ impl AwsBackend {
             prober: verification.map(Prober::new).transpose()?,
             start: Instant::now(),
             has_sent_to_rds: AtomicBool::new(false),
+            interrupted: CancellationToken::new(),
         })
     }
 
@@ -101,6 +105,12 @@ impl Backend for AwsBackend {
 
     async fn send(&self, target: &Target, change: Change<'_>, limit: Duration) -> Sent {
         let (Change::Introduce { new: password, .. } | Change::Retire { keep: password }) = change;
+        if self.interrupted.is_cancelled() {
+            return Sent::Refused(Error::new(
+                ErrorKind::Interrupted,
+                "the rotation was interrupted",
+            ));
+        }
         self.has_sent_to_rds
             .store(!target.is_cache(), Ordering::Relaxed);
         let sending = async {
@@ -117,9 +127,13 @@ impl Backend for AwsBackend {
                 Target::CacheUser(id) => Box::pin(cache::modify_user(&self.aws, id, change)).await,
             }
         };
-        tokio::time::timeout(limit, sending)
+        let sent = tokio::time::timeout(limit, sending)
             .await
-            .unwrap_or_else(|_| Sent::Unknown(Error::failed("AWS did not answer in time")))
+            .unwrap_or_else(|_| Sent::Unknown(Error::failed("AWS did not answer in time")));
+        if matches!(sent, Sent::Busy(_) | Sent::Refused(_)) {
+            self.has_sent_to_rds.store(false, Ordering::Relaxed);
+        }
+        sent
     }
 
     async fn resets(&self, target: &Target, since: SystemTime) -> Result<Vec<Reset>> {

@@ -74,8 +74,15 @@ impl<B: Backend> Machine<'_, B> {
             let has_event = !resets.is_empty() && !server.is_changing;
             match login {
                 Some(true) if has_event || is_acknowledged && is_quiet => break Evidence::Login,
-                None if has_event => break Evidence::Event,
-                None if is_acknowledged && is_quiet => break Evidence::Status,
+                None if (has_event || is_acknowledged && is_quiet)
+                    && !self.last_login_is_refused(view, held).await =>
+                {
+                    break if has_event {
+                        Evidence::Event
+                    } else {
+                        Evidence::Status
+                    };
+                }
                 _ if is_quiet && now.saturating_sub(held.since) > LEASE => {
                     let error =
                         Error::failed(format!("nothing shows that {target} took the password"));
@@ -98,22 +105,30 @@ impl<B: Backend> Machine<'_, B> {
             )
             .await?;
         };
-        if self.backend.can_log_in()
-            && evidence != Evidence::Login
-            && let Err(error) = self.backend.log_in(&view.server, held.password).await
-        {
-            self.reporter.warn(
-                &self
-                    .masker
-                    .mask_error(error.context("no login could confirm the change")),
-            );
-        }
         self.note(match evidence {
             Evidence::Login => "confirmed by a login",
             Evidence::Event => "confirmed by RDS's event",
             _ => "confirmed by the status alone: the change was accepted, and is no longer pending",
         });
         Ok(Verdict::Applied(evidence))
+    }
+
+    /// One more try before weaker evidence is taken, which also says why logins have told nothing.
+    async fn last_login_is_refused(&self, view: &View, held: &Held<'_>) -> bool {
+        if !self.backend.can_log_in() {
+            return false;
+        }
+        match self.backend.log_in(&view.server, held.password).await {
+            Ok(works) => !works,
+            Err(error) => {
+                self.reporter.warn(
+                    &self
+                        .masker
+                        .mask_error(error.context("no login could confirm the change")),
+                );
+                false
+            }
+        }
     }
 
     pub(super) async fn accepts(&self, view: &View, password: &str) -> bool {

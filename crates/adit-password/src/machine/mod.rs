@@ -274,8 +274,7 @@ impl<'a, B: Backend> Machine<'a, B> {
                 "gave up waiting for {awaited} after {}",
                 duration::format(self.rotation.timeout)
             );
-            return Err(Error::new(ErrorKind::TimedOut, summary)
-                .hint("Run it again: that finishes whatever was begun."));
+            return Err(Error::new(ErrorKind::TimedOut, summary).hint(crate::RUN_AGAIN));
         }
         self.reporter.progress(&format!("waiting for {awaited}"));
         self.backend.sleep(time).await;

@@ -386,13 +386,9 @@ fn unfinished(target: &Target, error: Error) -> Error {
     let error = error.with_kind(ErrorKind::OutcomeUnknown).detail(format!(
         "The rotation is unfinished. Whichever password {target} has is in the secret, as AWSCURRENT or AWSPENDING."
     ));
-    if error
-        .hints()
-        .iter()
-        .any(|hint| hint.starts_with("Run it again"))
-    {
+    if error.hints().iter().any(|hint| hint == crate::RUN_AGAIN) {
         error
     } else {
-        error.hint("Run it again: that finishes whatever was begun.")
+        error.hint(crate::RUN_AGAIN)
     }
 }

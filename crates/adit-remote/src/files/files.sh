@@ -65,16 +65,16 @@ put() {
     finish "$@"
 }
 
-# folder PATH: prints + if it is new, and = if it was there.
+# folder MODE PATH: prints + if it is new, and = if it was there.
 folder() {
-    [ ! -d "$1" ] || { printf '='; return; }
-    mkdir "$1" && printf + || exit 1
+    [ ! -d "$2" ] || { printf '='; return; }
+    mkdir -m "$1" "$2" && printf + || exit 1
 }
 
 # remove PATH: the file that put would replace.
 remove() {
-    path=$1
-    [ ! -f "$1" ] || aim "$1" none
+    [ -e "$1" ] || return 0
+    aim "$1" none
     rm -f "$path"
 }
 

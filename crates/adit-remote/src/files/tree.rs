@@ -1,10 +1,10 @@
 //! `cp` between this computer and an instance: where things go, directories and links.
 
 use std::ffi::OsStr;
-use std::fs::Permissions;
+use std::fs::{DirBuilder, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use adit_core::{Error, Result};
@@ -15,6 +15,8 @@ use super::{Content, Entry, Kind, Mode, RemotePath, Transfer, Upload, local_erro
 use crate::Host;
 
 const CALLS_IN_A_JOB: usize = 1000;
+/// A new directory has only these beyond its own mode while it is filled, so an interrupted copy leaves nothing open.
+const OWNERS_BITS: u32 = 0o700;
 
 impl Host {
     /// As with `cp`, a destination that is a directory receives the source under its own name.
@@ -58,7 +60,11 @@ impl Host {
                 )),
                 Kind::Link(target) => last.push(("link", target, path)),
                 Kind::Directory => {
-                    folders.push(("folder", Vec::new(), path.clone()));
+                    folders.push((
+                        "folder",
+                        format!("{:o}", entry.mode | OWNERS_BITS).into_bytes(),
+                        path.clone(),
+                    ));
                     modes.push(("chmod", format!("{:o}", entry.mode).into_bytes(), path));
                 }
                 Kind::Other => self.skipped(&under(source, &entry.path).display()),
@@ -118,7 +124,12 @@ impl Host {
             match (&entry.kind, existing) {
                 (Kind::Other, _) => self.skipped(&source.join(&entry.path)),
                 (Kind::Directory, None) => {
-                    fs_err::create_dir(&path).map_err(|error| local_error(&error))?;
+                    let created = DirBuilder::new()
+                        .mode(entry.mode | OWNERS_BITS)
+                        .create(&path);
+                    created.map_err(|error| {
+                        local_error(&error).context(format!("cannot create {}", path.display()))
+                    })?;
                     last.push((path, entry));
                 }
                 (Kind::Directory, Some(existing)) if existing.is_dir() => {}
@@ -149,7 +160,7 @@ impl Host {
         .await
     }
 
-    /// Each call is a function, an optional first argument and a path. Returns what they print.
+    /// Each call is a function, its first argument and a path. Returns what they print.
     async fn call_each(
         &self,
         root: &RemotePath,
@@ -159,12 +170,7 @@ impl Host {
         for calls in calls.chunks(CALLS_IN_A_JOB) {
             let script = calls.iter().fold(
                 Script::new("create", root, &["mkdir", "ln", "chmod"]),
-                |script, (function, first, path)| {
-                    script.call(
-                        function,
-                        &[first, path.as_bytes()][usize::from(first.is_empty())..],
-                    )
-                },
+                |script, (function, first, path)| script.call(function, &[first, path.as_bytes()]),
             );
             printed.extend(script.run(self).await?);
         }

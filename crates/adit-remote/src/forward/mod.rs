@@ -2,85 +2,28 @@
 
 mod connection;
 mod mux;
+mod route;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Locked, Result, duration};
-use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 
 pub use self::connection::Connection;
 pub use self::mux::Mux;
+pub use self::route::Route;
 use crate::session::{PortMode, Request, Session};
-use crate::{Remote, Target, Wait};
+use crate::{Remote, Wait};
 
 /// Sessions spend the account's quota, so a pool grows no further.
 pub const MOST_SESSIONS: usize = 16;
 const EXTRA_IDLE_TIME: Duration = Duration::from_mins(1);
 const QUICK_TRY: Duration = Duration::from_secs(5);
 const MOST_HOPS_TRIED: usize = 5;
+pub(crate) const PORT_DOCUMENT: &str = "AWS-StartPortForwardingSession";
 pub const SSH_DOCUMENT: &str = "AWS-StartSSHSession";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Route {
-    pub target: Target,
-    /// A host that the instance reaches, or `None` for the instance itself.
-    pub host: Option<String>,
-    pub port: u16,
-    /// In place of AWS's own port forwarding documents.
-    pub document: Option<String>,
-    /// How many sessions to start with.
-    pub sessions: usize,
-    /// How long each connection waits for the instance.
-    pub wait: Duration,
-}
-
-impl Route {
-    pub fn new(target: Target, host: Option<String>, port: u16, wait: Duration) -> Self {
-        Self {
-            target,
-            host,
-            port,
-            document: None,
-            sessions: 1,
-            wait,
-        }
-    }
-
-    pub fn validate(&self) -> Result<()> {
-        let is_host = |host: &str| {
-            (1..=253).contains(&host.len())
-                && host
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c))
-        };
-        match self.host.as_deref() {
-            Some(host) if !is_host(host) || host.matches(':').count() == 1 => Err(Error::usage(
-                format!("{host:?} is not a host name or an address"),
-            )
-            .hint("Give the host alone, without a scheme or a port.")),
-            _ if self.port == 0 => Err(Error::usage("the remote port must be between 1 and 65535")),
-            _ if !(1..=MOST_SESSIONS).contains(&self.sessions) => Err(Error::usage(format!(
-                "sessions must be between 1 and {MOST_SESSIONS}"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// For messages.
-    pub fn destination(&self) -> String {
-        match self.remote_host() {
-            Some(host) => format!("{host}:{} through {}", self.port, self.target),
-            None => format!("port {} of {}", self.port, self.target),
-        }
-    }
-
-    fn remote_host(&self) -> Option<&str> {
-        self.host.as_deref().filter(|host| *host != "localhost")
-    }
-}
 
 /// A session that is lost is replaced when the next connection needs one.
 pub struct Forward {
@@ -252,7 +195,7 @@ impl Forward {
         let usual = if host.is_some() {
             "AWS-StartPortForwardingSessionToRemoteHost"
         } else {
-            "AWS-StartPortForwardingSession"
+            PORT_DOCUMENT
         };
         let request = |instance| Request {
             instance,

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::future::pending;
 use std::io;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result};
+use adit_core::{Error, ErrorKind, Reporter, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, Semaphore, SetOnce, mpsc};
 use tokio::time::{sleep, timeout};
@@ -44,7 +44,10 @@ pub(super) struct Job {
 struct Progress<'a> {
     sender: &'a Sender,
     input_window: Semaphore,
+    reporter: &'a dyn Reporter,
     status: OnceLock<u8>,
+    /// Whether the command has exited and all its own output has come.
+    is_lingering: AtomicBool,
     stop: SetOnce<Stop>,
     /// Chunks whose credit has not gone back yet.
     undelivered: AtomicUsize,
@@ -91,6 +94,7 @@ impl Job {
         streams: Streams<'_>,
         limit: Option<Duration>,
         cancel: impl Future<Output = Error>,
+        reporter: &dyn Reporter,
     ) -> (Result<u8>, Option<Runner>) {
         let Self {
             mut runner,
@@ -106,7 +110,9 @@ impl Job {
         let progress = Progress {
             sender,
             input_window: Semaphore::new(INPUT_WINDOW),
+            reporter,
             status: OnceLock::new(),
+            is_lingering: AtomicBool::new(false),
             stop: SetOnce::new(),
             undelivered: AtomicUsize::new(0),
             probe: Notify::new(),
@@ -138,7 +144,6 @@ impl Job {
             Ok(status) => status,
             Err(error) => return (Err(lost(error, progress.status.get(), stop)), None),
         };
-        // A child that ignores TERM outlives its leader.
         sender
             .send(if stop.is_some() { "k KILL\nd\n" } else { "d\n" })
             .await;
@@ -210,10 +215,22 @@ impl Progress<'_> {
             let is_past_marks = streams.iter().all(|stream| stream.is_past_mark);
             if let Some(status) = self.status.get().filter(|_| is_past_marks) {
                 let linger = linger.get_or_insert_with(|| {
+                    self.is_lingering.store(true, Ordering::Relaxed);
                     self.probe.notify_one();
                     Linger::default()
                 });
-                if ended == streams.len() || linger.is_over() || self.stop.initialized() {
+                if ended == streams.len() || linger.is_quiet() || self.stop.initialized() {
+                    return Ok(*status);
+                }
+                if linger.is_over() {
+                    let warning = Error::failed(
+                        "something that the command left running is still writing, and the rest of that is dropped",
+                    );
+                    self.reporter.warn(
+                        &warning.hint(
+                            "End the command with `wait`, or redirect what it leaves running.",
+                        ),
+                    );
                     return Ok(*status);
                 }
             }
@@ -291,9 +308,17 @@ impl Progress<'_> {
 
     /// Ends the command when it is time. Returns only if that does not work.
     async fn enforce(&self, limit: Option<Duration>, cancel: impl Future<Output = Error>) -> Error {
+        let late = async {
+            let error = time_limit(limit).await;
+            if self.is_lingering.load(Ordering::Relaxed) {
+                pending().await
+            } else {
+                error
+            }
+        };
         tokio::select! {
             error = cancel => drop(self.stop.set(Stop::Failed(error))),
-            error = time_limit(limit) => drop(self.stop.set(Stop::Failed(error))),
+            error = late => drop(self.stop.set(Stop::Failed(error))),
             _ = self.stop.wait() => {}
         }
         for (signal, patience) in [("k TERM\n", GRACE), ("k KILL\n", KILL_TIMEOUT)] {

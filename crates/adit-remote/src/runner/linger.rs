@@ -31,6 +31,10 @@ impl Linger {
     }
 
     pub fn is_over(&self) -> bool {
-        self.quiet_probes >= QUIET_PROBES || self.probes >= MOST_PROBES || self.bytes >= MOST_BYTES
+        self.is_quiet() || self.probes >= MOST_PROBES || self.bytes >= MOST_BYTES
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet_probes >= QUIET_PROBES
     }
 }

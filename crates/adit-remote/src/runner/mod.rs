@@ -8,6 +8,7 @@ mod lines;
 mod linger;
 mod output;
 mod pool;
+mod shell;
 mod start;
 mod wire;
 
@@ -18,11 +19,11 @@ use adit_core::{Error, ErrorKind, Result, duration};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::command::Command;
-pub use self::command::quote;
-pub(crate) use self::command::without_comments;
 pub use self::job::{never_started, was_never_started};
 pub use self::output::{Capture, Captured};
 pub(crate) use self::pool::{Lease, Pool};
+pub use self::shell::quote;
+pub(crate) use self::shell::without_comments;
 use crate::{InstanceId, Login, Remote, Wait};
 
 /// An instance, and the user that commands run as.

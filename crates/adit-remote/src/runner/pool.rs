@@ -124,12 +124,14 @@ impl Lease {
             error = &mut cancel => Err(error),
             job = Box::pin(begin) => job,
         };
-        let (outcome, runner) =
-            Box::pin(
-                job.map_err(never_started)?
-                    .finish(text, streams, command.timeout, cancel),
-            )
-            .await;
+        let (outcome, runner) = Box::pin(job.map_err(never_started)?.finish(
+            text,
+            streams,
+            command.timeout,
+            cancel,
+            &*host.remote.reporter,
+        ))
+        .await;
         self.runner = runner;
         outcome.map_err(|error| command.masker().mask_error(error))
     }

@@ -8,7 +8,7 @@
 #   i SIZE, then SIZE bytes     stdin; 0 ends   o|e COUNT BASE64 .  output, or without the rest its end
 #   o SIZE, e SIZE              one credit      x STATUS TEXT       the command has ended
 #   k SIGNAL                    signal it       h                   the answer to h
-#   h, d                        heartbeat, done
+#   h, d                        heartbeat, done r [GZIP], m TOOL    before any job: ready, or a tool is missing
 #
 # The first LENGTH bytes of a job's stdin are its text. MARK follows the command's own output in both streams,
 # because what it leaves running may hold them open for ever.
@@ -56,14 +56,14 @@ detach() {
 # Never blocks, so a signal gets through to a command that reads nothing. adit sends no more stdin than a pipe holds.
 dispatch() {
     trap '' HUP PIPE
-    pid=
+    pid='' signal=''
     while read -r verb value && [ "$verb" != d ]; do
         case $verb in
         p) pid=$value ;;
         i) echo "$value" && { [ "$value" = 0 ] || dd bs="$value" count=1 iflag=fullblock; } ;;
         o) echo "$value" >&4 ;;
         e) echo "$value" >&5 ;;
-        k) kill "-$value" "-$pid" ;;
+        k) signal=$value && kill "-$signal" "-$pid" ;;
         h) say h >/dev/null & ;;
         esac
     done
@@ -73,8 +73,10 @@ dispatch() {
     if [ "$verb" != d ] && [ -n "$pid" ] && kill -0 "$pid"; then
         kill -TERM "-$pid"
         sleep 2
-        kill -KILL "-$pid"
+        signal=TERM
     fi
+    # A child that ignores TERM outlives its leader, and the session may end before a last signal is read.
+    [ -z "$signal" ] || kill -KILL "-$pid"
 }
 
 feed() {
@@ -120,7 +122,7 @@ serve() {
     echo >&8
     job=0
     say "r $(command -v gzip)"
-    while read -r verb job mark length summary <&3 && [ "$verb" != q ]; do
+    while read -r verb job mark length summary <&3; do
         [ "$verb" != j ] || with_pipe 4 with_pipe 5 run_job
     done
 }

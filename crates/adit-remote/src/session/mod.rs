@@ -79,10 +79,6 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn instance(&self) -> &InstanceId {
-        &self.instance
-    }
-
     /// Safe to cancel. An error or [`Output::Closed`] is the last item.
     pub async fn next(&mut self) -> Result<Output> {
         let shut_down = || {

@@ -139,7 +139,9 @@ pub(super) async fn relay(
         outcome = connection.carry(reader, Box::pin(outgoing.make_writer()), || false, &hung_up) => outcome,
         () = given_up => Ok(()),
     };
-    let _ = outgoing.eof().await;
+    if outcome.is_ok() {
+        let _ = outgoing.eof().await;
+    }
     let _ = outgoing.close().await;
     outcome
 }

@@ -188,7 +188,11 @@ impl Invocation {
     /// Fetches it all into a private folder first, with the checks of any other copy.
     async fn send(&self, context: &Context, peer: &mut Peer<'_>) -> Result<()> {
         peer.reply().await?;
-        let folder = tempfile::TempDir::with_prefix("adit-scp-").map_err(|error| failed(&error))?;
+        let folder = tempfile::Builder::new()
+            .prefix("adit-scp-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir()
+            .map_err(|error| failed(&error))?;
         let root = folder.path().join(std::ffi::OsStr::from_bytes(
             self.path.name().unwrap_or(b"files"),
         ));

@@ -171,8 +171,12 @@ async fn run_and_show(
         stderr: &mut stderr,
     };
     let mut status = host.run(command, streams).await;
+    let last_lines = async { written(stdout.shutdown().await.and(stderr.shutdown().await)) };
     if status.is_ok() {
-        status = written(stdout.shutdown().await.and(stderr.shutdown().await)).and(status);
+        status = last_lines.await.and(status);
+    } else {
+        // A stalled reader must not hold up a timeout or Ctrl-C.
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), last_lines).await;
     }
     is_output_lost.update(|is_lost| is_lost || stdout.has_failed || stderr.has_failed);
     without_output(host.instance().clone(), status)

@@ -4,6 +4,7 @@ use adit_core::{Error, ErrorKind, Result, duration, secret};
 use adit_remote::Host;
 use adit_remote::runner::{Capture, Captured, Command, Streams, was_never_started};
 use adit_tfplugin::{Attr, CreateError, List, Map, Resource, block};
+use serde::{Deserialize, Serialize};
 
 use super::Adit;
 use super::support::{
@@ -38,7 +39,7 @@ block! {
         forward_env: List<String> [optional],
         /// Reboot after the script succeeds, and wait until the instance is back with a new boot id.
         reboot: bool [optional],
-        /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` has never succeeded.
+        /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` failed at creation.
         destroy_script: String [optional],
         /// With `false`, creating the resource only records it, to adopt work that was already done. A later change of `target` is then an update, which runs both scripts.
         run_on_create: bool [optional],
@@ -61,6 +62,13 @@ block! {
         /// The same for its error output.
         stderr: String [computed],
     }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Private {
+    /// `destroy_script` has run for a change of target that then failed.
+    is_destroyed: bool,
 }
 
 struct Ran {
@@ -183,7 +191,7 @@ impl Exec {
 
 impl Resource<Adit> for Exec {
     const NAME: &str = "adit_exec";
-    type Private = ();
+    type Private = Private;
 
     fn validate(&self) -> Checked {
         login(&self.target, &self.user)?;
@@ -200,7 +208,11 @@ impl Resource<Adit> for Exec {
         check_variable_names(self.forward_env.items(), "forward_env")
     }
 
-    async fn create(&mut self, (): &mut (), call: &Call) -> Result<(), CreateError> {
+    async fn is_due(&self, _: &Self, private: &Private) -> bool {
+        private.is_destroyed
+    }
+
+    async fn create(&mut self, _: &mut Private, call: &Call) -> Result<(), CreateError> {
         if self.run_on_create != Attr::Known(false) {
             return self.run(call).await;
         }
@@ -218,20 +230,23 @@ impl Resource<Adit> for Exec {
         self.run_on_create == Attr::Known(false)
     }
 
-    async fn redo(&mut self, prior: &Self, (): &mut (), call: &Call) -> Checked {
+    async fn redo(&mut self, prior: &Self, private: &mut Private, call: &Call) -> Checked {
         if prior.target != self.target {
-            prior.delete(&(), call).await?;
+            prior.delete(private, call).await?;
+            private.is_destroyed = true;
         }
         self.run(call)
             .await
-            .map_err(|(CreateError::NothingDone(error) | CreateError::Tainted(error))| error)
+            .map_err(|(CreateError::NothingDone(error) | CreateError::Tainted(error))| error)?;
+        private.is_destroyed = false;
+        Ok(())
     }
 
-    async fn delete(&self, (): &(), call: &Call) -> Checked {
+    async fn delete(&self, private: &Private, call: &Call) -> Checked {
         let Some(script) = self
             .destroy_script
             .text()
-            .filter(|_| self.succeeded != Attr::Known(false))
+            .filter(|_| self.succeeded != Attr::Known(false) && !private.is_destroyed)
         else {
             return Ok(());
         };

@@ -58,6 +58,8 @@ pub struct Private {
     /// As the file was when it was written.
     fingerprint: Option<String>,
     has_drifted: bool,
+    /// For a change of user that then failed.
+    is_removed: bool,
 }
 
 impl File {
@@ -138,7 +140,7 @@ impl File {
         // The user may not be allowed to read what it has just written.
         *private = Private {
             fingerprint: host.fingerprint(&path, secrecy).await.ok().flatten(),
-            has_drifted: false,
+            ..Private::default()
         };
         Ok(())
     }
@@ -185,6 +187,7 @@ impl Resource<Adit> for File {
             None => false,
         };
         source_has_changed
+            || private.is_removed
             || private.has_drifted
                 && self.detect_drift != Attr::Null
                 && self.detect_drift != Attr::Known(false)
@@ -198,6 +201,7 @@ impl Resource<Adit> for File {
         // In another user's home it is another file.
         if prior.user != self.user && self.remote_path()?.is_some_and(|path| path.is_in_home()) {
             prior.delete(private, call).await?;
+            private.is_removed = true;
         }
         self.write(private, call).await
     }

@@ -43,6 +43,8 @@ block! {
     }
 }
 
+pub type PayloadArguments = (Attr<String>, Attr<String>, Attr<Map<String>>);
+
 impl LambdaInvocation {
     fn function(&self) -> Checked<Option<Function>> {
         parse(&self.function_name, "function_name", |name| {
@@ -79,23 +81,6 @@ impl LambdaInvocation {
             timeout: parse(&self.timeout, "timeout", duration::parse)?,
             ledger: self.ledger()?,
         };
-        // The second would find the first one's success, and its own call would never be made.
-        if let Some(ledger) = &invocation.ledger
-            && !call
-                .provider
-                .ledger_keys
-                .locked()
-                .insert((invocation.function.clone(), ledger.clone()))
-        {
-            let summary = format!(
-                "another resource calls {} with the same ledger and triggers",
-                invocation.function
-            );
-            return Err(Error::usage(summary)
-                .detail("The payload is no part of the ledger's key, so only one of them would be called.")
-                .hint("Give each its own triggers, such as { key = each.key }."))
-            .at("triggers");
-        }
         let reply = invocation
             .run(
                 remote(call).await?.aws(),
@@ -147,6 +132,28 @@ impl Resource<Adit> for LambdaInvocation {
         } else {
             template.fill(&stand_ins).at("secret_env").map(drop)
         }
+    }
+
+    /// The second resource would find the first one's success, and its own call would never be made.
+    fn check_among_others(&self, provider: &Adit) -> Checked {
+        let Some((function, ledger)) = self.function()?.zip(self.ledger()?) else {
+            return Ok(());
+        };
+        let own = (
+            self.payload.clone(),
+            self.payload_wo.clone(),
+            self.secret_env.clone(),
+        );
+        let mut planned = provider.ledger_payloads.locked();
+        if *planned.entry(ledger.key(&function)).or_insert(own.clone()) == own {
+            return Ok(());
+        }
+        Err(Error::usage(format!(
+            "another resource calls {function} with the same ledger and triggers"
+        ))
+        .detail("The payload is no part of the ledger's key, so only one of them would be called.")
+        .hint("Give each its own triggers, such as { key = each.key }."))
+        .at("triggers")
     }
 
     async fn create(&mut self, (): &mut (), call: &Call) -> Result<(), CreateError> {

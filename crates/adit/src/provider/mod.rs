@@ -10,13 +10,12 @@ mod ssh;
 mod support;
 mod tunnel;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use adit_aws::{Aws, Options};
 use adit_core::{Error, Result, Silent};
-use adit_lambda::{Function, Ledger};
 use adit_remote::{Remote, Settings};
 use adit_tfplugin::{Diagnostic, Provider, Server, Typed};
 use tokio::sync::OnceCell;
@@ -68,7 +67,8 @@ pub struct Adit {
     interrupted: CancellationToken,
     /// From each secret that this run has rotated to the version that it made current.
     fresh_versions: Mutex<BTreeMap<String, String>>,
-    ledger_keys: Mutex<HashSet<(Function, Ledger)>>,
+    /// From each ledger key that has been planned to the payload that it was planned with.
+    ledger_payloads: Mutex<BTreeMap<String, lambda::PayloadArguments>>,
 }
 
 impl Adit {

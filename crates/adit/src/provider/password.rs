@@ -33,7 +33,7 @@ block! {
         /// The name of a variable in Terraform's own environment that holds the new password.
         password_env: String [optional],
         /// Make a random password if the secret holds no real one, and again when `triggers` change or `rotate_after` has passed.
-        generate: bool [optional],
+        generate: bool [optional, redo],
         /// Any values whose change should apply the password, or generate another.
         triggers: Map<String> [optional, redo],
         /// Set or change this to send the password again, once, to a server that has drifted. With `generate`, that is the stored password.
@@ -125,6 +125,10 @@ impl Password {
             grace: parse(&self.grace, "grace", duration::parse)?.unwrap_or(USUAL_GRACE),
             timeout: parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(USUAL_TIMEOUT),
         };
+        if self.force_version.is_set() && matches!(rotation.wanted, Wanted::Nothing) {
+            let warning = Error::failed("force_version does nothing without a password");
+            reporter(call).warn(&warning.hint("Add generate = true, password_wo or password_env."));
+        }
         let (remote, wait) = (remote(call).await?, wait(&self.wait)?);
         let via = parse(&self.verify_via, "verify_via", verify::parse)?;
         let verification = via.map(|via| {
@@ -190,22 +194,6 @@ impl Resource<Adit> for Password {
         ] {
             parse(value, name, duration::parse)?;
         }
-        let has_source = self.password_wo.is_set()
-            || self.password_env.is_set()
-            || self.generate.is_set() && self.generate != Attr::Known(false);
-        for (name, is_given) in [
-            ("rotate_after", self.rotate_after.known().is_some()),
-            ("force_version", self.force_version.known().is_some()),
-        ] {
-            if is_given && !has_source {
-                let summary = format!("{name} does nothing without a password");
-                return Err(Diagnostic::error(
-                    summary,
-                    "Add generate = true, password_wo or password_env.",
-                )
-                .at(name));
-            }
-        }
         if self.ca_bundle.known().is_some() && !self.verify_via.is_set() {
             return Err(Diagnostic::error(
                 "ca_bundle is only used with verify_via",
@@ -225,8 +213,9 @@ impl Resource<Adit> for Password {
     }
 
     async fn redo(&mut self, prior: &Self, private: &mut Private, call: &Call) -> Checked {
-        let was_overdue = self.is_overdue(&std::mem::take(private));
+        let was_overdue = self.is_overdue(private);
         self.rotate(Some(prior), call).await?;
+        *private = Private::default();
         if was_overdue && self.outcome.text() == Some(Outcome::Unchanged.name()) {
             let warning =
                 Error::failed("the password is older than rotate_after, and no other was given");

@@ -60,10 +60,32 @@ fn only_new_directories_get_the_sources_mode() {
     home.adit(["cp", "-r", "web-1:copy/.", "back"])
         .run()
         .succeeds();
-    let modes =
-        |root: &Path| Vec::from_iter(snapshot(root).into_values().map(|(mode, _)| mode & 0o7777));
+    let modes = |root: &Path| {
+        snapshot(root)
+            .into_values()
+            .map(|(mode, _)| mode & 0o7777)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(modes(&there.join("copy")), [0o3775, 0o1777]);
     assert_eq!(modes(&home.join("back")), [0o3775, 0o750]);
+}
+
+#[test]
+fn a_private_directory_is_private_from_the_start() {
+    let (home, aws) = aws::start();
+    home.write("keys/large", noise(20_000_000));
+    fs::set_permissions(home.join("keys"), fs::Permissions::from_mode(0o700)).unwrap();
+    let (copy, there) = (
+        home.adit(["cp", "-r", "keys", "web-1:"]).spawn(),
+        aws.instance(1).home().join("keys"),
+    );
+    wait_until("the directory is there", || there.exists());
+    copy.signal(Signal::INT);
+    copy.wait().exits_with(130);
+    assert_eq!(
+        there.metadata().unwrap().permissions().mode() & 0o777,
+        0o700
+    );
 }
 
 on_userlands!(a_tree_goes_there_and_back_unchanged);

@@ -142,7 +142,11 @@ fn a_daemon_neither_holds_up_the_command_nor_dies_with_the_session(userland: Use
     let (home, aws) = userland.start(Config::default());
     let script =
         "(while :; do echo tick; echo tock >&2; echo >>ticks; sleep 0.05; done) & echo started";
-    sh(&home, &[], script).run().succeeds().says("started");
+    sh(&home, &["--timeout", "3s"], script)
+        .run()
+        .succeeds()
+        .says("started")
+        .says("still writing");
     assert_nothing_left(&home, &aws);
     let ticks =
         || std::fs::metadata(aws.instance(1).home().join("ticks")).map_or(0, |file| file.len());

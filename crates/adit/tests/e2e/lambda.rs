@@ -317,6 +317,17 @@ fn resources_that_would_share_a_ledger_entry_are_refused() {
         .apply()
         .fails()
         .says("with the same ledger and triggers");
+    workspace.edit("count = 2", "count = 1");
+    workspace.apply().succeeds();
+    let replace = workspace
+        .command("apply")
+        .args(["-auto-approve", "-replace=adit_lambda_invocation.it[0]"]);
+    replace.run().succeeds();
+    workspace.edit("count = 1", "count = 2");
+    workspace
+        .apply()
+        .fails()
+        .says("with the same ledger and triggers");
     assert_eq!(aws.count(INVOKE), 1);
 }
 

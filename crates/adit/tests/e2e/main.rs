@@ -20,5 +20,6 @@ mod provider_tunnel;
 mod scripts;
 mod second_opinion;
 mod shell;
+mod stored;
 mod support;
 mod tunnel;

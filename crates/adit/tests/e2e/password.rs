@@ -377,6 +377,30 @@ fn an_interrupt_after_the_send_lets_the_rotation_finish() {
 }
 
 #[test]
+fn an_interrupt_while_the_database_is_busy_sends_nothing_more() {
+    let (home, aws) = aws::start();
+    simulated(
+        &aws,
+        instance(),
+        &json!({"password": OLD, "dbInstanceIdentifier": ID}),
+    );
+    aws.fail(
+        "rds:ModifyDBInstance",
+        2,
+        Fault::Refuse(400, "InvalidDBInstanceState"),
+    );
+    let child = home
+        .adit(["rotate", "--secret", SECRET, "--generate"])
+        .spawn();
+    wait_until("the change is refused", || {
+        aws.count("rds:ModifyDBInstance") == 1
+    });
+    child.signal(Signal::INT);
+    child.wait().fails().says("interrupted");
+    assert!(aws.database_passwords(ID).unwrap() == [OLD] && stored(&aws) == OLD);
+}
+
+#[test]
 fn force_version_repairs_a_server_that_drifted_before_the_first_apply() {
     let (home, aws) = aws::start();
     simulated(
@@ -389,10 +413,10 @@ fn force_version_repairs_a_server_that_drifted_before_the_first_apply() {
     );
     let workspace = Workspace::new(&home, Core::Terraform, &resource);
     workspace
-        .validate()
-        .fails()
+        .apply()
+        .succeeds()
         .says("force_version does nothing without a password");
-    workspace.edit("force_version", "generate = true\nforce_version");
+    workspace.edit("force_version = 1", "generate = true\nforce_version = 2");
     workspace.apply().succeeds();
     assert_eq!(aws.database_passwords(ID).unwrap(), [NEW]);
 }

@@ -175,6 +175,9 @@ fn only_the_first_instance_is_adopted(core: Core) {
     let workspace = Workspace::new(&home, core, &block("adit_exec", &arguments));
     workspace.apply().succeeds();
     workspace.edit("web-1", "web-2");
+    workspace.edit("echo ran", "exit 1; echo ran");
+    workspace.apply().fails();
+    workspace.edit("exit 1; ", "");
     workspace.apply().succeeds();
     assert_eq!(
         [1, 2].map(|number| read(&aws, number, "log").unwrap()),
@@ -195,6 +198,11 @@ fn no_content_is_left_behind_a_link_or_in_another_users_home() {
     ];
     let workspace = Workspace::new(&home, Core::Terraform, &block("adit_file", &arguments));
     let contents = || ["real", "../ubuntu/key"].map(|path| read(&aws, 1, path));
+    workspace.apply().succeeds();
+    assert_eq!(contents(), [Some("new".to_owned()), None]);
+    workspace.edit("path =", "user = \"mistyped\"\npath =");
+    workspace.apply().fails();
+    workspace.edit("user = \"mistyped\"\n", "");
     workspace.apply().succeeds();
     assert_eq!(contents(), [Some("new".to_owned()), None]);
     workspace.edit("path =", "user = \"ubuntu\"\npath =");

@@ -1,17 +1,19 @@
 //! `adit doctor`. Each broken case is built from source here, and first shown to be really broken.
 
+mod hang;
+mod target;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use adit_sandbox::{Config, Power};
 use serde_json::Value;
 
 use crate::support::command::Command;
 use crate::support::home::Home;
 use crate::support::output::Output;
-use crate::support::terraform::{Core, Workspace, on_cores};
-use crate::support::{aws, poll, tools};
+use crate::support::terraform::{Core, Workspace};
+use crate::support::tools;
 
 const GLIBC_LOADER: &str = if cfg!(target_arch = "x86_64") {
     "/lib64/ld-linux-x86-64.so.2"
@@ -611,154 +613,4 @@ fn nothing_is_found_in_healthy_programs() {
             "{report:#}"
         );
     }
-}
-
-on_cores!(a_real_hang_is_diagnosed_live_and_the_cure_works: terraform, terraform_1_5, opentofu);
-fn a_real_hang_is_diagnosed_live_and_the_cure_works(core: Core) {
-    let home = Home::new();
-    let provisioner = r#"provisioner "local-exec" { command = "sleep 601 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done" }"#;
-    let workspace = Workspace::new(
-        &home,
-        core,
-        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
-    );
-    let mut apply = workspace.start_apply();
-    apply.wait_for("42 started");
-    let hang = || doctor_in(&workspace).args(["--hang", "."]).run();
-    assert!(causes(&hang()).is_empty());
-
-    workspace.write("go", "");
-    let finding = poll(crate::support::DEADLINE, || {
-        hang().json()["findings"].get(0).cloned()
-    })
-    .unwrap();
-    let holder = home
-        .processes()
-        .into_iter()
-        .find(|process| process.command_line == "sleep 601 ")
-        .unwrap();
-    assert!(finding["evidence"].as_str().unwrap().starts_with(&format!(
-        "Process {} (sleep 601)",
-        holder.id.as_raw_nonzero()
-    )));
-    assert!(apply.is_running());
-    holder.kill();
-    apply.wait().succeeds();
-
-    workspace.write("input.tf", "variable \"name\" {}");
-    let mut prompt = workspace
-        .command("plan")
-        .env_remove("TF_INPUT")
-        .open_stdin()
-        .spawn();
-    prompt.wait_for("Enter a value:");
-    assert!(
-        poll(crate::support::DEADLINE, || (causes(&hang())
-            == ["waiting-for-input"])
-        .then_some(()))
-        .is_some()
-    );
-}
-
-on_cores!(a_hang_is_diagnosed_where_terraform_is_a_containers_first_process: terraform, terraform_1_5);
-fn a_hang_is_diagnosed_where_terraform_is_a_containers_first_process(core: Core) {
-    let home = Home::new();
-    let provisioner = r#"provisioner "local-exec" { command = "sleep 602 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done" }"#;
-    let workspace = Workspace::new(
-        &home,
-        core,
-        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
-    );
-    let container = workspace
-        .wrapped("unshare")
-        .args(["-Urpf", "--kill-child"])
-        .arg(core.program());
-    let mut apply = container.args(["apply", "-auto-approve"]).spawn();
-    apply.wait_for("42 started");
-    let hang = || doctor_in(&workspace).args(["--hang", "."]).run();
-    assert!(
-        poll(crate::support::DEADLINE, || (hang().code() == Some(0))
-            .then_some(()))
-        .is_some()
-    );
-    workspace.write("go", "");
-    let finding = poll(crate::support::DEADLINE, || {
-        hang().json()["findings"].get(0).cloned()
-    })
-    .unwrap();
-    assert!(
-        finding["evidence"]
-            .as_str()
-            .unwrap()
-            .contains("(sleep 602)")
-    );
-    home.processes()
-        .into_iter()
-        .find(|process| process.command_line == "sleep 602 ")
-        .unwrap()
-        .kill();
-    apply.wait().succeeds();
-}
-
-#[test]
-fn the_first_step_that_fails_on_the_way_to_an_instance_is_named() {
-    let (home, aws) = aws::start_with(Config {
-        instances: 3,
-        ..Config::default()
-    });
-    aws.instance(2).set_power(Power::ConnectionLost);
-    aws.instance(3).set_power(Power::Stopped);
-    let doctor = |target| home.adit(["doctor", "--json", "--target", target]);
-    home.adit(["doctor", "--target", "web-1"])
-        .run()
-        .succeeds()
-        .says("ok session: started");
-    assert_eq!(
-        causes(&doctor("web-1").env("AWS_SECRET_ACCESS_KEY", "wrong").run()),
-        ["aws-credentials"]
-    );
-    assert_eq!(
-        causes(
-            &doctor("web-1")
-                .env("AWS_REGION", "")
-                .env("AWS_DEFAULT_REGION", "")
-                .run()
-        ),
-        ["aws-region"]
-    );
-    aws.fail(
-        "ssm:StartSession",
-        1,
-        adit_sandbox::Fault::Refuse(400, "AccessDeniedException"),
-    );
-    doctor("web-1")
-        .run()
-        .succeeds()
-        .says("tunnels are not allowed")
-        .says("started for commands");
-    aws.fail(
-        "ssm:DescribeInstanceInformation",
-        1,
-        adit_sandbox::Fault::Refuse(400, "AccessDeniedException"),
-    );
-    assert_eq!(causes(&doctor("web-1").run()), ["lookup-denied"]);
-    aws.deny("ssm:StartSession");
-    for (target, cause) in [
-        ("tag:Role=web", "target-ambiguous"),
-        ("i-0123456789abcdef0", "instance-not-registered"),
-        ("web-2", "agent-offline"),
-        ("i-00000000000000003", "instance-stopped"),
-        ("web-1", "session-denied"),
-    ] {
-        assert_eq!(causes(&doctor(target).run()), [cause]);
-    }
-    assert_eq!(aws.open_sessions(), 0);
-    let (home, _aws) = aws::start_with(Config {
-        agent_version: "3.0.1000.0".into(),
-        ..Config::default()
-    });
-    home.adit(["doctor", "--target", "web-1"])
-        .run()
-        .exits_with(1)
-        .says("agent-too-old");
 }

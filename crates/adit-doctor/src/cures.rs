@@ -1,0 +1,42 @@
+//! The line that installs what a program lacks, for each distribution.
+
+use crate::system::Distribution;
+
+pub(crate) const GCOMPAT: &str = "RUN apk add --no-cache gcompat";
+pub(crate) const GLIBC_IMAGE: &str =
+    "Use an image that has glibc, such as debian:stable-slim; or a static release of the provider.";
+
+pub(crate) fn for_loader(name: &str, distribution: Distribution) -> &'static str {
+    let wants_musl = name.contains("ld-musl");
+    match distribution {
+        _ if name.starts_with("/nix/") => {
+            "It was built by Nix for another machine. Install it with Nix here, or take the registry's build."
+        }
+        Distribution::Debian if wants_musl => "RUN apt-get update && apt-get install -y musl",
+        _ if wants_musl => "Install musl, or take a static release of the provider.",
+        Distribution::Alpine => GCOMPAT,
+        Distribution::NixOs => "programs.nix-ld.enable = true;",
+        _ => GLIBC_IMAGE,
+    }
+}
+
+pub(crate) fn for_library(name: &str, distribution: Distribution) -> String {
+    match distribution {
+        Distribution::Alpine
+            if ["ld-linux", "libresolv.", "libcrypt."]
+                .iter()
+                .any(|part| name.starts_with(part)) =>
+        {
+            GCOMPAT.to_owned()
+        }
+        Distribution::Alpine => format!("RUN apk add --no-cache so:{name}"),
+        Distribution::Debian => {
+            format!("Install the package that `apt-file search {name}` names.")
+        }
+        Distribution::RedHat => format!("RUN dnf install -y '{name}()(64bit)'"),
+        Distribution::NixOs => {
+            format!("Add the package that has {name} to programs.nix-ld.libraries.")
+        }
+        Distribution::Other => format!("Install the package that has {name}."),
+    }
+}
