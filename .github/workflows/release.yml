@@ -7,7 +7,25 @@ on:
 permissions:
   contents: read
 
+env:
+  RUSTUP_TOOLCHAIN: "1.95"
+
 jobs:
+  check:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile default
+      - name: The tag is the crate's version
+        run: test "$(cargo pkgid adit | sed 's/.*[#@]//')" = "${GITHUB_REF_NAME#v}"
+      - name: Allow the user namespaces that the checks use
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .ci/run
+      - run: scripts/audit
+      - run: scripts/check-install
+      - run: scripts/check-release
+
   build:
     strategy:
       matrix:
@@ -15,6 +33,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - if: runner.os == 'Linux'
         run: |
           sudo apt-get update
@@ -30,7 +49,7 @@ jobs:
             dist/*_manifest.json
 
   publish:
-    needs: build
+    needs: [check, build]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

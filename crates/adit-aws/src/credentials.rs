@@ -96,6 +96,7 @@ impl Source {
         } else {
             self.standard_chain().await?
         };
+        check_keys(&credentials)?;
         for role in &options.assume_roles {
             credentials = self.assume(credentials, role).await?;
         }
@@ -166,6 +167,7 @@ impl Source {
                     .hint("Point source_profile at a profile that has credentials of its own."));
             }
         };
+        check_keys(&credentials)?;
         for role in roles.iter().rev() {
             credentials = self.assume(credentials, role).await?;
         }
@@ -193,6 +195,33 @@ impl Source {
             None => config,
         }
     }
+}
+
+/// AWS would only answer that the signature is wrong.
+fn check_keys(credentials: &Credentials) -> Result<()> {
+    let token = credentials
+        .session_token()
+        .filter(|token| !token.is_empty());
+    for (name, value) in [
+        ("access key id", Some(credentials.access_key_id())),
+        ("secret access key", Some(credentials.secret_access_key())),
+        ("session token", token),
+    ] {
+        let fault = match value {
+            Some("") => "is empty",
+            Some(value) if value.starts_with(['"', '\'']) => "has quotes around it",
+            Some(value) if !value.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                "holds a space, a line ending or a character that is not ASCII"
+            }
+            _ => continue,
+        };
+        return Err(
+            Error::new(ErrorKind::Credentials, format!("the AWS {name} {fault}")).hint(
+                "Correct it where it is set: the environment, the profile or the provider block.",
+            ),
+        );
+    }
+    Ok(())
 }
 
 fn has_credentials(profile: &Profile) -> bool {

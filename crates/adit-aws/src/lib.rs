@@ -94,6 +94,12 @@ impl Aws {
                  region to the profile.",
             )
         })?;
+        options::check_region(region.as_ref()).map_err(|error| {
+            error.with_kind(ErrorKind::Credentials).detail(format!(
+                "It comes from AWS_REGION, AWS_DEFAULT_REGION or profile {:?}.",
+                profiles.selected()
+            ))
+        })?;
 
         let endpoints = Endpoints {
             base,

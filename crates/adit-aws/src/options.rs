@@ -35,15 +35,7 @@ pub struct Options {
 impl Options {
     /// Checks what can be checked without reading a file or calling AWS.
     pub fn validate(&self) -> Result<()> {
-        if let Some(region) = &self.region
-            && (region.is_empty()
-                || !region
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || c == '-'))
-        {
-            return Err(Error::usage(format!("{region:?} is not an AWS region"))
-                .hint("A region looks like eu-west-1."));
-        }
+        self.region.as_deref().map(check_region).transpose()?;
         for (service, url) in &self.endpoints {
             let scheme = url
                 .parse::<http::Uri>()
@@ -63,6 +55,18 @@ impl Options {
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_region(region: &str) -> Result<()> {
+    if region.is_empty()
+        || !region
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '-')
+    {
+        return Err(Error::usage(format!("{region:?} is not an AWS region"))
+            .hint("A region looks like eu-west-1, with no quotes around it."));
+    }
+    Ok(())
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

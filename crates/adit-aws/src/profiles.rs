@@ -118,6 +118,9 @@ fn read(path: &Path) -> Result<String> {
     };
     bytes
         .and_then(|bytes| Ok(text::decode(&bytes, &path.display().to_string())?.into_owned()))
+        .map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
+        // A line that was copied from a web page has these.
+        .map(|text| text.replace('\u{a0}', " "))
         .map_err(|error| error.with_kind(ErrorKind::Credentials))
 }
 

@@ -79,11 +79,13 @@ impl Error {
 
     /// All of it, for the places where a protocol has room for one line.
     pub fn one_line(&self) -> String {
-        let rest = self.details.iter().chain(&self.hints).cloned();
-        let parts: Vec<String> = std::iter::once(format!("{}.", self.summary))
-            .chain(rest)
+        let parts = std::iter::once(&self.summary)
+            .chain(&self.details)
+            .chain(&self.hints);
+        let sentences: Vec<String> = parts
+            .map(|part| format!("{}.", part.trim_end().trim_end_matches('.')))
             .collect();
-        parts.join(" ").replace('\n', " ")
+        sentences.join(" ").replace('\n', " ")
     }
 
     pub fn kind(&self) -> ErrorKind {

@@ -32,7 +32,7 @@ impl Payload {
                 error.line(),
                 error.column()
             ))
-            .hint("In Terraform, build it with jsonencode().")
+            .hint("Have a program write it, such as jq or Terraform's jsonencode().")
         })?;
         Ok(Self {
             text: json.into(),

@@ -113,9 +113,8 @@ impl Remote {
             [] => {}
             [denial] => self.reporter.warn(denial),
             [first, second, ..] => {
-                return Err(step("session-denied")(
-                    first.clone().detail(second.summary()),
-                ));
+                let both = first.clone().hint(format!("Also, {}", second.one_line()));
+                return Err(step("session-denied")(both));
             }
         }
         Ok(())

@@ -144,7 +144,7 @@ impl Remote {
         Err(
             Error::usage(format!("{target} matches {} instances", found.len()))
                 .detail(listed.join("\n"))
-                .hint("Name one of them by its id. `adit exec --all` runs on them all."),
+                .hint("Name one of them by its id. To run a command on them all, use `adit exec --all`."),
         )
     }
 

@@ -20,6 +20,7 @@ pub(crate) struct Cloud {
     pub user_key: Key,
     pub issued_keys: Mutex<Vec<Key>>,
     pub denied: Mutex<Vec<String>>,
+    pub unused_denials: Mutex<Vec<String>>,
     pub interceptor: Mutex<Option<Interceptor>>,
     pub requests: Mutex<Vec<Request>>,
     pub instances: Vec<Arc<Instance>>,
@@ -41,6 +42,7 @@ impl Cloud {
             user_key: Key::new(format!("arn:aws:iam::{ACCOUNT}:user/sandbox")),
             issued_keys: Mutex::default(),
             denied: Mutex::new(config.deny.clone()),
+            unused_denials: Mutex::new(config.deny.clone()),
             interceptor: Mutex::default(),
             requests: Mutex::default(),
             sessions: Mutex::default(),
@@ -69,13 +71,14 @@ impl Cloud {
     }
 
     pub fn denies(&self, action: &str) -> bool {
-        self.denied
+        let matches = |pattern: &String| match pattern.strip_suffix('*') {
+            Some(prefix) => action.starts_with(prefix),
+            None => action.eq_ignore_ascii_case(pattern),
+        };
+        self.unused_denials
             .locked()
-            .iter()
-            .any(|pattern| match pattern.strip_suffix('*') {
-                Some(prefix) => action.starts_with(prefix),
-                None => action.eq_ignore_ascii_case(pattern),
-            })
+            .retain(|pattern| !matches(pattern));
+        self.denied.locked().iter().any(matches)
     }
 
     /// Not left to `Drop`, because sessions and the cloud refer to each other.

@@ -1,5 +1,6 @@
 //! How a sandbox is set up.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -8,6 +9,8 @@ pub struct Config {
     /// Added to the data channel's round trip, and once to each API call and websocket upgrade.
     pub round_trip: Duration,
     pub instances: usize,
+    /// Every instance has these, beside or in place of its own Name.
+    pub tags: BTreeMap<String, String>,
     /// How long the instances take to register, and to come back from a reboot.
     pub boot: Duration,
     /// How long each websocket lasts.
@@ -33,6 +36,7 @@ impl Default for Config {
         Self {
             round_trip: Duration::ZERO,
             instances: 2,
+            tags: BTreeMap::from([("Role".to_owned(), "web".to_owned())]),
             boot: Duration::ZERO,
             cut_every: None,
             kms: false,

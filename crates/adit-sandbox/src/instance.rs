@@ -125,11 +125,8 @@ impl Instance {
     }
 
     pub(crate) fn tag(&self, key: &str) -> Option<&str> {
-        match key {
-            "Name" => Some(&self.name),
-            "Role" => Some("web"),
-            _ => None,
-        }
+        let name = (key == "Name").then_some(&self.name);
+        self.config.tags.get(key).or(name).map(String::as_str)
     }
 
     /// A process on this instance, in a session of its own whose terminal is its stdin, if that is one.

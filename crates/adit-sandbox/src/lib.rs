@@ -118,6 +118,11 @@ impl Sandbox {
         self.cloud.denied.locked().push(action.to_owned());
     }
 
+    /// Those of [`Config::deny`] that no request has met, as a misspelt one never does.
+    pub fn unused_denials(&self) -> Vec<String> {
+        self.cloud.unused_denials.locked().clone()
+    }
+
     pub fn allow_all(&self) {
         self.cloud.denied.locked().clear();
     }

@@ -15,6 +15,7 @@ use std::time::Duration;
 use adit_sandbox::{Config, Database, DatabaseKind, Function, Sandbox};
 use clap::{Args, Parser};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// A stand-in for AWS on loopback, for trying adit and testing Terraform modules.
@@ -46,6 +47,15 @@ struct Flags {
     /// How many instances there are
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(..=10_000))]
     instances: u16,
+    /// Give every instance this tag. Repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    tag: Vec<(String, String)>,
+    /// Add a function like `echo`. Repeatable
+    #[arg(long, value_name = "NAME")]
+    function: Vec<String>,
+    /// Add an RDS instance like `db-1`, with a secret of this name. Repeatable
+    #[arg(long, value_name = "ID=SECRET", value_parser = pair)]
+    database: Vec<(String, String)>,
     /// How long the instances take to boot
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0s")]
     boot: Duration,
@@ -71,6 +81,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("it needs a name, = and a value")
+}
+
 fn main() -> ExitCode {
     let (flags, command) = match Cli::parse() {
         Cli::Run { flags, command } => (flags, command),
@@ -86,8 +103,8 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
-    let sandbox = Sandbox::start(Config {
+fn start(flags: Flags) -> io::Result<Sandbox> {
+    let mut config = Config {
         round_trip: flags.rtt,
         instances: flags.instances.into(),
         boot: flags.boot,
@@ -97,14 +114,26 @@ fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
         tls: flags.tls,
         record: false,
         ..Config::default()
-    })?;
-    sandbox.add_function("echo", Function::default());
-    sandbox.add_database(
-        "db-1",
-        Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", "unknown"),
-    );
-    let secret = r#"{"username":"postgres","password":"ChangeMeViaScriptOrConsole","dbInstanceIdentifier":"db-1"}"#;
-    sandbox.put_secret("db-1/master", Some(("AWSCURRENT", secret)));
+    };
+    config.tags.extend(flags.tag);
+    let sandbox = Sandbox::start(config)?;
+    for name in flags.function.iter().map(String::as_str).chain(["echo"]) {
+        sandbox.add_function(name, Function::default());
+    }
+    let usual = ("db-1".to_owned(), "db-1/master".to_owned());
+    for (id, secret) in std::iter::once(usual).chain(flags.database) {
+        sandbox.add_database(
+            &id,
+            Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", "unknown"),
+        );
+        let value = json!({"username": "postgres", "password": "ChangeMeViaScriptOrConsole", "dbInstanceIdentifier": id});
+        sandbox.put_secret(&secret, Some(("AWSCURRENT", &value.to_string())));
+    }
+    Ok(sandbox)
+}
+
+fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
+    let sandbox = start(flags)?;
     if io::stderr().is_terminal() {
         eprintln!(
             "adit-sandbox: the instances are this computer. Their commands run as you, with no isolation."
@@ -113,7 +142,11 @@ fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    runtime.block_on(supervise(&sandbox, command))
+    let code = runtime.block_on(supervise(&sandbox, command))?;
+    for action in sandbox.unused_denials() {
+        eprintln!("adit-sandbox: --deny {action} met no request");
+    }
+    Ok(code)
 }
 
 async fn supervise(sandbox: &Sandbox, command: &[OsString]) -> io::Result<ExitCode> {

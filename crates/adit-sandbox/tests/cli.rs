@@ -49,3 +49,12 @@ fn a_malformed_flag_is_refused() {
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("--boot"));
 }
+
+#[test]
+fn a_denial_that_met_no_request_is_named() {
+    let output = run(&["--deny", "ssm:StartSesion"], "true");
+    assert!(output.status.success());
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("--deny ssm:StartSesion met no request")
+    );
+}

@@ -70,9 +70,18 @@ fn with_quotations(page: &str, root: &Path) -> String {
         let (fence, rest) = rest.split_once('\n').unwrap();
         let file = std::fs::read_to_string(root.join(path))
             .unwrap_or_else(|error| panic!("{path}: {error}"));
+        let setup = Path::new(path).with_file_name("setup.tf");
+        let note = if root.join(&setup).exists() {
+            format!(
+                "# Its providers and variables are in {}.\n",
+                setup.display()
+            )
+        } else {
+            String::new()
+        };
         write!(
             text,
-            "<!-- quote {path} -->\n{fence}\n{file}```{}",
+            "<!-- quote {path} -->\n{fence}\n{note}{file}```{}",
             rest.split_once("```").unwrap().1
         )
         .unwrap();

@@ -97,6 +97,12 @@ pub fn process(id: i32) -> Option<Process> {
     })
 }
 
+/// The name of its file, where that can differ from [`Process::name`] because it was started through a link.
+pub fn program_name(id: i32) -> Option<String> {
+    let path = fs::read_link(format!("/proc/{id}/exe")).ok()?;
+    Some(path.file_name()?.to_str()?.to_owned())
+}
+
 pub fn is_running(id: i32) -> bool {
     if fs::exists("/proc/self/stat").unwrap_or(false) {
         return process(id).is_some();

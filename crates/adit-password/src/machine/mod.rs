@@ -212,7 +212,10 @@ impl<'a, B: Backend> Machine<'a, B> {
             Some(stored) if stored == password && self.rotation.force => Purpose::Force,
             Some(stored) if stored == password => {
                 self.check_stored(view).await?;
-                self.note("the secret already holds this password");
+                self.note(match self.rotation.wanted {
+                    Wanted::Generated { .. } => "the stored password is not yet due for a change",
+                    _ => "the secret already holds this password",
+                });
                 return Ok(Next::Stop);
             }
             _ => Purpose::Change,

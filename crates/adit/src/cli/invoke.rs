@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Result, secret};
+use adit_core::{Error, Result, secret};
 use adit_lambda::{Function, Invocation, Ledger, Payload};
 
 use super::aws_args::AwsArgs;
@@ -54,15 +54,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, console: &Arc<Console>) -> Result<Exit> {
-        let payload = match &self.payload_file {
-            Some(path) => Payload::new(&super::stdin::read_text(
-                path,
-                "the payload",
-                Payload::LARGEST,
-            )?)?
-            .all_secret(),
-            None => Payload::new(self.payload.as_deref().unwrap_or_default())?,
-        };
+        let payload = self.payload()?;
         let secrets = self
             .secret_env
             .into_iter()
@@ -88,5 +80,21 @@ impl Args {
             console.data(result)?;
         }
         Ok(Exit::Success)
+    }
+
+    fn payload(&self) -> Result<Payload> {
+        // Whatever should have made it has most likely failed, and the call cannot be taken back.
+        let given = |text: &str| match text.trim() {
+            "" => Err(Error::usage("the payload is empty")
+                .hint("To send nothing, give no payload, or {}.")),
+            _ => Payload::new(text),
+        };
+        match &self.payload_file {
+            Some(path) => {
+                let text = super::stdin::read_text(path, "the payload", Payload::LARGEST)?;
+                given(&text).map(Payload::all_secret)
+            }
+            None => given(self.payload.as_deref().unwrap_or("{}")),
+        }
     }
 }

@@ -164,6 +164,14 @@ impl Args {
             .trim_end_matches(['\r', '\n'])
         {
             "" => Err(Error::usage("stdin holds no password")),
+            text if text.contains(['\r', '\n']) => {
+                Err(Error::usage("stdin holds more than one line"))
+            }
+            // An editor or cmd.exe's echo leaves one unseen.
+            text if text.trim() != text => Err(Error::usage(
+                "the password on stdin starts or ends with white space",
+            )
+            .hint("If that is meant, give it with --password-env.")),
             password => Ok(Wanted::Password(password.into())),
         }
     }

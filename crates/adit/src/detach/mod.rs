@@ -69,7 +69,7 @@ pub fn terraform_above() -> Option<i32> {
     let mut id = rustix::process::getppid()?.as_raw_nonzero().get();
     loop {
         let process = platform::process(id)?;
-        if is_core(&process.name) {
+        if is_core(&process.name) || platform::program_name(id).is_some_and(|name| is_core(&name)) {
             return Some(id);
         }
         id = process.parent;

@@ -53,12 +53,33 @@ fn what_is_missing_or_wrong_is_named() {
         .run()
         .exits_with(1)
         .says("there is no AWS profile named \"nope\"");
+    home.adit(["ls"])
+        .env("AWS_REGION", "\"us-east-1\"")
+        .run()
+        .exits_with(1)
+        .says("is not an AWS region")
+        .says("AWS_REGION");
     use_files(&mut home, &aws);
     home.adit(["ls"])
         .run()
         .exits_with(1)
         .says("no AWS credentials were found")
         .says("AWS_PROFILE");
+    for (id, secret, cause) in [
+        ("\"AKIA\"", "s3cret", "access key id has quotes around it"),
+        ("AKIA", "", "secret access key is empty"),
+        ("AKIA", "s3cret\u{200b}", "secret access key holds a space"),
+    ] {
+        home.write(
+            ".aws/credentials",
+            format!("[default]\naws_access_key_id = {id}\naws_secret_access_key = {secret}\n"),
+        );
+        home.adit(["ls"])
+            .run()
+            .exits_with(1)
+            .says(cause)
+            .does_not_say("s3cret");
+    }
 }
 
 #[test]
@@ -85,6 +106,8 @@ fn role_chains_processes_and_mfa_work_from_a_file_however_it_was_saved() {
     for saved in [
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.into_bytes(),
+        config.replace('\n', "\r").into_bytes(),
+        config.replace(' ', "\u{a0}").into_bytes(),
         config.into_bytes(),
     ] {
         home.write(".aws/config", saved);

@@ -176,7 +176,16 @@ fn a_payload_reads_alike_however_it_was_saved_and_is_masked_in_errors() {
     invoke("echo", format!("\"{}\"", "x".repeat(7 << 20)))
         .exits_with(2)
         .says("6 MiB");
-    invoke("absent", String::new())
+    let calls = aws.count(INVOKE);
+    invoke("echo", "\r\n".to_owned())
+        .exits_with(2)
+        .says("the payload is empty");
+    home.adit(["invoke", "echo", "--payload", ""])
+        .run()
+        .exits_with(2)
+        .says("the payload is empty");
+    assert_eq!(aws.count(INVOKE), calls);
+    invoke("absent", "{}".to_owned())
         .exits_with(1)
         .says("there is no function absent in us-east-1");
 }

@@ -325,6 +325,25 @@ fn what_cannot_work_is_refused_with_nothing_changed() {
 }
 
 #[test]
+fn stdin_that_is_not_plainly_one_password_is_refused() {
+    let (home, aws) = aws::start();
+    for (text, cause) in [
+        ("\n", "holds no password"),
+        ("Correct-Horse \r\n", "white space"),
+        ("\tCorrect-Horse", "white space"),
+        ("Correct-Horse\nBattery\n", "more than one line"),
+    ] {
+        home.adit(["rotate", "--secret", SECRET, "--password-stdin"])
+            .stdin(text)
+            .run()
+            .exits_with(2)
+            .says(cause)
+            .does_not_say("Horse");
+    }
+    assert!(aws.requests().is_empty());
+}
+
+#[test]
 fn a_secret_that_is_not_this_servers_is_refused() {
     for (secret, cause) in [
         (

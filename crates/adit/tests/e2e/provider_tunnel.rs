@@ -284,3 +284,20 @@ fn the_provider_block_is_honoured_under_any_address(core: Core) {
         .fails()
         .says("is not in allowed_account_ids");
 }
+
+#[test]
+fn a_detached_tunnel_ends_with_a_terraform_that_was_started_through_a_link() {
+    let (home, aws) = aws::start();
+    home.link_program("tf", Core::Terraform1_5.program());
+    let port = crate::support::servers::echo();
+    home.write(
+        "main.tf",
+        format!("resource \"terraform_data\" \"it\" {{\nprovisioner \"local-exec\" {{ command = \"adit tunnel {WEB_1} -L {port} --detach\" }}\n}}"),
+    );
+    home.command("tf")
+        .args(["apply", "-auto-approve"])
+        .run()
+        .succeeds();
+    assert_eq!(aws.count("ssm:StartSession"), 1);
+    assert_nothing_left(&home, &aws);
+}

@@ -72,3 +72,25 @@ fn aws_check_passes_on_the_sandbox_and_fails_on_a_dead_instance() {
     check("i-0123456789abcdef0").fails().says("FAILED");
     assert_nothing_left(&home, &aws);
 }
+
+#[test]
+fn the_sandbox_takes_a_modules_own_names() {
+    let home = Home::new();
+    let script = "adit exec tag:Env=prod -n -- echo tagged; adit invoke mine --payload 42; adit rotate --secret orders/admin --generate";
+    home.command(Path::new(tools::ADIT).with_file_name("adit-sandbox"))
+        .args([
+            "run",
+            "--instances",
+            "1",
+            "--tag",
+            "Env=prod",
+            "--function",
+            "mine",
+            "--database",
+            "orders=orders/admin",
+        ])
+        .args(["--", "sh", "-ec", script])
+        .run()
+        .succeeds()
+        .says("tagged\n42\nrotated");
+}
