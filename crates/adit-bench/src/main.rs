@@ -83,7 +83,7 @@ fn main() {
                 other / adit
             };
             if as_json.is_empty() {
-                println!("{work:52} {adit:9.3} {unit:5} {name:>22} {other:9.3} {ratio:8.2}x");
+                println!("{work:54} {adit:9.3} {unit:5} {name:>22} {other:9.3} {ratio:8.2}x");
             } else {
                 println!(
                     "{}",

@@ -81,22 +81,44 @@ pub fn hello_world(rig: &Rig) -> Vec<Row> {
         ),
     );
 
-    let [[tunnel], [front], [script]] = in_turns(5, |contender| {
+    // The least that any tunnel could take: Terraform's own work, and SSH's round trips.
+    let open_port = free_port();
+    let _open = rig.spawn(
+        &format!(
+            "exec adit tunnel {INSTANCE} -L {open_port}:{} --json",
+            rig.ssh_port
+        ),
+        "local_port",
+    );
+    module(
+        rig,
+        "3",
+        &resource(
+            "",
+            &format!("host = \"127.0.0.1\"\nport = {open_port}\n{key}"),
+        ),
+    );
+
+    let [[tunnel], [front], [script], [open]] = in_turns(5, |contender| {
         [rig.time(&format!(
             "cd {contender}; export TF_VAR_port={}; {APPLY}",
             free_port()
         ))]
     });
-    [("adit_tunnel", tunnel), ("adit_ssh", front)]
-        .map(|(name, seconds)| {
-            Row::new(
-                format!("Apply of a hello-world remote-exec, {name}"),
-                "s",
-                seconds,
-                ("ssh -f -L script", script),
-            )
-        })
-        .into()
+    [
+        ("adit_tunnel", tunnel),
+        ("adit_ssh", front),
+        ("tunnel already open", open),
+    ]
+    .map(|(name, seconds)| {
+        Row::new(
+            format!("Apply a hello-world remote-exec, {name}"),
+            "s",
+            seconds,
+            ("ssh -f -L script", script),
+        )
+    })
+    .into()
 }
 
 pub fn lambda(rig: &Rig) -> Vec<Row> {

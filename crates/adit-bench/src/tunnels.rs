@@ -43,7 +43,7 @@ fn open(rig: &Rig, contender: usize, sessions: usize) -> (Running, u16) {
         ),
         _ => (
             format!(
-                "exec aws ssm start-session --target {INSTANCE} --document-name AWS-StartPortForwardingSession --parameters portNumber={remote},localPortNumber={local}"
+                "exec aws ssm start-session --target {INSTANCE} --document-name AWS-StartPortForwardingSession --parameters portNumber={remote},localPortNumber={local} 2>&1"
             ),
             "Waiting for connections",
         ),
