@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rmpv::Value as Packed;
 
 /// Far deeper than any schema here, and shallow enough for the stack.
-const DEEPEST: usize = 64;
+const DEEPEST: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Value {
@@ -23,10 +23,9 @@ pub enum Value {
 
 impl Value {
     pub fn from_msgpack(mut bytes: &[u8]) -> Result<Self, String> {
-        Self::unpack(
-            rmpv::decode::read_value_with_max_depth(&mut bytes, DEEPEST)
-                .map_err(|error| error.to_string())?,
-        )
+        // The decoder counts two steps a level, and more for a string than for the number it was made from.
+        let packed = rmpv::decode::read_value_with_max_depth(&mut bytes, 4 * DEEPEST);
+        Self::unpack(packed.map_err(|error| error.to_string())?, 0)
     }
 
     pub fn to_msgpack(&self) -> Vec<u8> {
@@ -84,7 +83,10 @@ impl Value {
         self == other || (is_nothing(self) && is_nothing(other))
     }
 
-    fn unpack(packed: Packed) -> Result<Self, String> {
+    fn unpack(packed: Packed, depth: usize) -> Result<Self, String> {
+        if depth > DEEPEST {
+            return Err(format!("a value is nested more than {DEEPEST} deep"));
+        }
         let text = |text: rmpv::Utf8String| {
             text.into_str()
                 .ok_or_else(|| "a string is not UTF-8".to_owned())
@@ -104,12 +106,12 @@ impl Value {
             Packed::Array(items) => Self::List(
                 items
                     .into_iter()
-                    .map(Self::unpack)
+                    .map(|item| Self::unpack(item, depth + 1))
                     .collect::<Result<_, _>>()?,
             ),
             Packed::Map(members) => {
                 let member = |(name, value)| match name {
-                    Packed::String(name) => Ok((text(name)?, Self::unpack(value)?)),
+                    Packed::String(name) => Ok((text(name)?, Self::unpack(value, depth + 1)?)),
                     _ => Err("a key is not a string".to_owned()),
                 };
                 Self::Map(members.into_iter().map(member).collect::<Result<_, _>>()?)
@@ -155,6 +157,14 @@ mod tests {
     fn deep_nesting_and_false_lengths_are_refused() {
         assert!(Value::from_msgpack(&vec![0x91; 100_000]).is_err());
         assert!(Value::from_msgpack(&[0xdd, 0xff, 0xff, 0xff, 0xff]).is_err());
+    }
+
+    #[test]
+    fn the_depth_limit_is_the_same_for_what_is_read_and_what_is_written() {
+        let nested_float = |depth| [vec![0x91; depth], vec![0xca, 0x3f, 0xc0, 0, 0]].concat();
+        let deepest = Value::from_msgpack(&nested_float(DEEPEST)).unwrap();
+        assert_eq!(Value::from_msgpack(&deepest.to_msgpack()), Ok(deepest));
+        assert!(Value::from_msgpack(&nested_float(DEEPEST + 1)).is_err());
     }
 
     proptest! {
