@@ -24,7 +24,12 @@ jobs:
       - run: .ci/run
       - run: scripts/audit
       - run: scripts/check-install
-      - run: scripts/check-release
+      - name: Check the musl build, which is the one that is published
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+          rustup target add x86_64-unknown-linux-musl
+          scripts/check-release
 
   build:
     strategy:

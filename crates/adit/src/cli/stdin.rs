@@ -9,6 +9,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// `-` is stdin. Stops reading just past `limit`.
 pub fn read(path: &Path, what: &str, limit: usize) -> Result<Vec<u8>> {
+    read_within(path, what, limit)?.ok_or_else(|| too_large(what, limit))
+}
+
+fn too_large(what: &str, limit: usize) -> Error {
+    Error::usage(format!("{what} is larger than the limit of {limit} bytes"))
+}
+
+fn read_within(path: &Path, what: &str, limit: usize) -> Result<Option<Vec<u8>>> {
     let refuse = |error: io::Error| Error::usage(format!("cannot read {what}: {error}"));
     let source: Box<dyn Read> = if path == "-" {
         Box::new(io::stdin())
@@ -20,17 +28,13 @@ pub fn read(path: &Path, what: &str, limit: usize) -> Result<Vec<u8>> {
         .take(limit as u64 + 1)
         .read_to_end(&mut bytes)
         .map_err(refuse)?;
-    if bytes.len() > limit {
-        return Err(Error::usage(format!(
-            "{what} is larger than the limit of {limit} bytes"
-        )));
-    }
-    Ok(bytes)
+    Ok((bytes.len() <= limit).then_some(bytes))
 }
 
 /// `limit` is for the text as UTF-8, and UTF-16 takes twice the room.
 pub fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
-    Ok(text::decode(&read(path, what, 2 * limit + 2)?, what)?.into_owned())
+    let bytes = read_within(path, what, 2 * limit + 2)?.ok_or_else(|| too_large(what, limit))?;
+    Ok(text::decode(&bytes, what)?.into_owned())
 }
 
 /// Whether stdin has input or has ended. A CI job's stdin is often a pipe that does neither.

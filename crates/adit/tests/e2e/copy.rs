@@ -270,3 +270,39 @@ fn an_interrupted_or_broken_copy_leaves_the_old_file_and_no_other() {
         }
     }
 }
+
+mod soak {
+    use super::*;
+    use crate::support::soak::{FLAGS, scaled, start, strike_with_faults};
+
+    #[test]
+    fn under_random_faults_a_copy_is_whole_or_fails_loudly_and_keeps_the_old_file() {
+        let (home, aws) = start();
+        let (mut random, rounds, mut whole) = (fastrand::Rng::with_seed(9), scaled(2, 30), 0);
+        let (content, here, there) = (
+            noise(2_500_000),
+            home.join("file"),
+            aws.instance(1).home().join("file"),
+        );
+        for round in 0..rounds {
+            let (from, to, paths) = match round % 2 {
+                0 => (&here, &there, ["file", "web-1:file"]),
+                _ => (&there, &here, ["web-1:file", "file"]),
+            };
+            fs::write(from, &content).and(fs::write(to, "old")).unwrap();
+            let mut child = home.adit(["cp"]).args(FLAGS).args(paths).spawn();
+            strike_with_faults(&aws, &mut random, || child.is_running());
+            let (output, copy) = (child.wait(), fs::read(to).unwrap());
+            if output.code() == Some(0) {
+                assert!(copy == content, "round {round}");
+                whole += 1;
+            } else {
+                // The session may be lost just after the rename.
+                assert!(copy == b"old" || copy == content, "round {round}");
+                output.says("adit: error");
+            }
+        }
+        eprintln!("measured: {whole} of {rounds} copies whole, and the rest failed loudly");
+        assert!(whole > 0);
+    }
+}

@@ -364,49 +364,17 @@ fn real_sudo_switches_user_and_a_timeout_still_ends_the_command() {
 
 mod soak {
     use super::*;
+    use crate::support::soak::{FLAGS, scaled, start, strike_with_faults};
 
     #[test]
     fn under_random_faults_a_command_runs_at_most_once_and_is_whole_or_fails_loudly() {
-        let (home, aws) = aws::start_with(Config {
-            round_trip: RTT,
-            ..Config::default()
-        });
+        let (home, aws) = start();
         let (mut random, mut whole) = (fastrand::Rng::with_seed(7), 0);
-        let rounds = if std::env::var_os("ADIT_SOAK").is_some() {
-            60
-        } else {
-            5
-        };
+        let rounds = scaled(5, 60);
         for round in 0..rounds {
             let script = format!("echo >>runs-{round}; cat");
-            let mut child = sh(
-                &home,
-                &[
-                    "--wait",
-                    "1m",
-                    "--role-arn",
-                    "arn:aws:iam::123456789012:role/r",
-                ],
-                &script,
-            )
-            .stdin(noise(400_000))
-            .spawn();
-            for _ in 0..4 {
-                std::thread::sleep(Duration::from_millis(random.u64(100..900)));
-                match random.u8(..24) {
-                    _ if !child.is_running() => {}
-                    0 => aws.instance(1).reboot(),
-                    1 => aws.end_sessions(),
-                    2 if rounds > 5 => aws.silence_sockets(),
-                    3..6 => aws.expire_credentials(),
-                    6..9 => aws.fail(
-                        "ssm:ResumeSession",
-                        2,
-                        adit_sandbox::Fault::Refuse(400, "ThrottlingException"),
-                    ),
-                    _ => aws.cut_sockets(),
-                }
-            }
+            let mut child = sh(&home, &FLAGS, &script).stdin(noise(400_000)).spawn();
+            strike_with_faults(&aws, &mut random, || child.is_running());
             let output = child.wait();
             let runs = std::fs::read(aws.instance(1).home().join(format!("runs-{round}")))
                 .unwrap_or_default()
@@ -426,7 +394,7 @@ mod soak {
                 );
             }
         }
-        eprintln!("measured: {whole} of {rounds} whole, and the rest failed loudly");
+        eprintln!("measured: {whole} of {rounds} commands whole, and the rest failed loudly");
         assert!(whole > 0);
     }
 }

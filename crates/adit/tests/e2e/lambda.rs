@@ -176,6 +176,9 @@ fn a_payload_reads_alike_however_it_was_saved_and_is_masked_in_errors() {
     invoke("echo", format!("\"{}\"", "x".repeat(7 << 20)))
         .exits_with(2)
         .says("6 MiB");
+    invoke("echo", "x".repeat(13 << 20))
+        .exits_with(2)
+        .says("limit of 6291456 bytes");
     let calls = aws.count(INVOKE);
     invoke("echo", "\r\n".to_owned())
         .exits_with(2)

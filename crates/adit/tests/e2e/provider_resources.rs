@@ -397,12 +397,7 @@ mod soak {
     #[test]
     fn fifty_scripts_interrupted_at_random_leave_nothing() {
         let mut random = fastrand::Rng::with_seed(7);
-        let rounds = if std::env::var_os("ADIT_SOAK").is_some() {
-            12
-        } else {
-            3
-        };
-        for round in 0..rounds {
+        for round in 0..crate::support::soak::scaled(3, 12) {
             let (home, aws) = aws::start();
             let script = r#"script = "echo >>run-${count.index}; sleep 1""#;
             let workspace = Workspace::new(

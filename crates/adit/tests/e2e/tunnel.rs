@@ -452,16 +452,50 @@ fn real_ssh_and_scp_work_through_the_proxy() {
     assert_nothing_left(&home, &aws);
 }
 
-/// `scripts/soak` raises the numbers through `ADIT_SOAK`.
+#[test]
+fn a_connection_beside_bulk_data_gets_its_own_session_which_closes_when_idle() {
+    let (home, aws) = aws::start();
+    let (_child, port) = tunnel(&home, echo(), &[]);
+    let bulk = connect(port);
+    exchange(&connect(port), b"ping").unwrap();
+    assert_eq!(aws.open_sessions(), 1);
+    thread::scope(|scope| {
+        let moving = scope.spawn(|| exchange(&bulk, &noise(3_000_000)).unwrap());
+        while aws.open_sessions() == 1 && !moving.is_finished() {
+            exchange(&connect(port), b"ping").unwrap();
+        }
+    });
+    assert_eq!(aws.open_sessions(), 2);
+    wait_until("the extra session has closed", || aws.open_sessions() == 1);
+    exchange(&bulk, b"still here").unwrap();
+}
+
 mod soak {
     use super::*;
+    use crate::support::soak::{FLAGS, scaled, start, strike_with_faults};
 
-    fn scaled(short: usize, long: usize) -> usize {
-        if std::env::var_os("ADIT_SOAK").is_some() {
-            long
-        } else {
-            short
+    #[test]
+    fn under_random_faults_a_connection_is_whole_or_reset() {
+        let (home, aws) = start();
+        let (_child, port) = tunnel(&home, echo(), &FLAGS);
+        let (mut random, rounds, mut whole) = (fastrand::Rng::with_seed(8), scaled(3, 30), 0);
+        for round in 0..rounds {
+            let transfer = thread::spawn(move || exchange(&connect(port), &noise(1_000_000)));
+            strike_with_faults(&aws, &mut random, || !transfer.is_finished());
+            match transfer.join().unwrap() {
+                Ok(()) => whole += 1,
+                // The writer may be the one that is told of the reset, and the reader then sees only an end.
+                Err(error) => assert!(
+                    matches!(
+                        error.kind(),
+                        ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
+                    ),
+                    "round {round}: {error}"
+                ),
+            }
         }
+        eprintln!("measured: {whole} of {rounds} connections whole, and the rest broken");
+        assert!(whole > 0);
     }
 
     #[test]
@@ -474,16 +508,21 @@ mod soak {
         let in_a_row = |count| (0..count).for_each(|_| exchange(&connect(port), b"ping").unwrap());
         in_a_row(100);
         let descriptors = child.descriptors();
-        let streams: Vec<_> = (0..scaled(200, 500)).map(|_| connect(port)).collect();
-        for mut stream in &streams {
-            stream.write_all(b"crowd").unwrap();
-        }
-        for mut stream in streams {
-            stream.read_exact(&mut [0; 5]).unwrap();
-        }
-        in_a_row(100);
+        let crowd = || {
+            let streams: Vec<_> = (0..scaled(200, 500)).map(|_| connect(port)).collect();
+            for mut stream in &streams {
+                stream.write_all(b"crowd").unwrap();
+            }
+            for mut stream in streams {
+                stream.read_exact(&mut [0; 5]).unwrap();
+            }
+            in_a_row(100);
+        };
+        // The allocator keeps what the first crowd needed.
+        crowd();
         let memory = child.memory("VmRSS");
         in_a_row(scaled(300, 10_000));
+        (0..scaled(0, 3)).for_each(|_| crowd());
         wait_until("the descriptors are closed", || {
             child.descriptors() <= descriptors
         });

@@ -22,6 +22,7 @@ pub mod ports;
 pub mod postgres;
 pub mod processes;
 pub mod servers;
+pub mod soak;
 pub mod sshd;
 pub mod terminal;
 pub mod terraform;

@@ -1,0 +1,55 @@
+//! For the tests that try to break adit. `scripts/soak` raises their numbers through `ADIT_SOAK`.
+
+use std::time::Duration;
+
+use adit_sandbox::{Config, Fault, Sandbox};
+
+use super::aws::{self, RTT};
+use super::home::Home;
+
+/// Outlasts a reboot, with credentials that can expire.
+pub const FLAGS: [&str; 4] = [
+    "--wait",
+    "1m",
+    "--role-arn",
+    "arn:aws:iam::123456789012:role/r",
+];
+
+pub fn scaled(short: usize, long: usize) -> usize {
+    if std::env::var_os("ADIT_SOAK").is_some() {
+        long
+    } else {
+        short
+    }
+}
+
+pub fn start() -> (Home, Sandbox) {
+    aws::start_with(Config {
+        round_trip: RTT,
+        record: false,
+        ..Config::default()
+    })
+}
+
+/// Up to four, at random moments while the work goes on.
+pub fn strike_with_faults(
+    aws: &Sandbox,
+    random: &mut fastrand::Rng,
+    mut is_working: impl FnMut() -> bool,
+) {
+    let throttle = |action| aws.fail(action, 2, Fault::Refuse(400, "ThrottlingException"));
+    for _ in 0..4 {
+        std::thread::sleep(Duration::from_millis(random.u64(100..900)));
+        match random.u8(..24) {
+            _ if !is_working() => {}
+            0 => aws.instance(1).reboot(),
+            1 => aws.end_sessions(),
+            // Each takes half a minute to notice.
+            2 if scaled(0, 1) == 1 => aws.silence_sockets(),
+            3..6 => aws.expire_credentials(),
+            6..9 => throttle("ssm:ResumeSession"),
+            9 => throttle("ssm:StartSession"),
+            _ => aws.cut_sockets(),
+        }
+    }
+}
