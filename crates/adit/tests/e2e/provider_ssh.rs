@@ -135,8 +135,11 @@ fn failures_show_in_terraforms_own_output(core: Core) {
         assert_nothing_left(&home, &aws);
     }
 
-    workspace.edit("user = self.input", "user = \"nobody@${self.input}\"");
-    workspace.apply().fails().says("sudo: unknown user nobody");
+    workspace.edit("user = self.input", "user = \"no-such-user@${self.input}\"");
+    workspace
+        .apply()
+        .fails()
+        .says("sudo: unknown user no-such-user");
     aws.deny("ssm:StartSession");
     workspace
         .apply()
