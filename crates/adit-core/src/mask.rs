@@ -104,10 +104,12 @@ impl Masker {
         } else {
             Default::default()
         };
-        for form in &self.forms {
-            for start in memmem::find_iter(&joined, form).filter(|_| is_wrapped(form)) {
+        for form in self.forms.iter().filter(|form| is_wrapped(form)) {
+            for start in memmem::find_iter(&joined, form) {
                 hidden[places[start]..=places[start + form.len() - 1]].fill(true);
             }
+        }
+        for form in &self.forms {
             for start in memmem::find_iter(&plain, form) {
                 hidden[starts[start]..starts[start + form.len()]].fill(true);
             }

@@ -14,27 +14,21 @@ use crate::{Cause, Finding, Report, System, host};
 const MOST_READ: usize = 1 << 20;
 
 pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
-    // Terraform itself says so if it cannot read these.
-    let read = |depth, extension: &str| -> Vec<(PathBuf, Vec<u8>)> {
-        let is_wanted = |path: &Path| path.extension().is_some_and(|own| own == extension);
-        let files = files_under(module, depth, is_wanted, &mut Vec::new()).into_iter();
-        files
-            .filter_map(|path| Some((path.clone(), Blob::open(&path).ok()?.head(MOST_READ).ok()?)))
-            .collect()
-    };
-    let configuration = read(0, "tf");
+    let has_extension =
+        |path: &Path, wanted: &str| path.extension().is_some_and(|own| own == wanted);
+    let configuration = read_all(module, 0, |path| has_extension(path, "tf"));
+    if configuration.is_empty() {
+        return;
+    }
     let is_named = |script: &Path| {
         let name = script.file_name().unwrap_or_default().as_encoded_bytes();
         configuration
             .iter()
             .any(|(_, text)| memmem::find(text, name).is_some())
     };
-    let mut scripts = if configuration.is_empty() {
-        Vec::new()
-    } else {
-        read(1, "sh")
-    };
-    scripts.retain(|(path, _)| is_named(path));
+    let scripts = read_all(module, 1, |path| {
+        has_extension(path, "sh") && is_named(path)
+    });
 
     for (path, text) in &scripts {
         if let Format::Script(line) = Format::of(&text[..text.len().min(HEAD)])
@@ -55,6 +49,18 @@ pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
                 .at(path.display()),
         );
     }
+}
+
+/// Terraform itself says so if it cannot read one of these.
+fn read_all(
+    module: &Path,
+    depth: usize,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Vec<(PathBuf, Vec<u8>)> {
+    files_under(module, depth, is_wanted, &mut Vec::new())
+        .into_iter()
+        .filter_map(|path| Some((path.clone(), Blob::open(&path).ok()?.head(MOST_READ).ok()?)))
+        .collect()
 }
 
 /// Whether the kernel would find an interpreter in `line`, which is what follows `#!`.

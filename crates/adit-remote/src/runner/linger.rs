@@ -30,8 +30,9 @@ impl Linger {
         self.probes += u32::from(is_reader_waiting);
     }
 
+    /// Whether output that keeps coming has had its time.
     pub fn is_over(&self) -> bool {
-        self.is_quiet() || self.probes >= MOST_PROBES || self.bytes >= MOST_BYTES
+        self.probes >= MOST_PROBES || self.bytes >= MOST_BYTES
     }
 
     pub fn is_quiet(&self) -> bool {

@@ -36,6 +36,17 @@ fn rotate(home: &Home, real: &Real, password: &str) -> Command {
         .stdin(format!("{password}\r\n"))
 }
 
+fn generate_for_instance(home: &Home) -> Command {
+    home.adit([
+        "rotate",
+        "--secret",
+        SECRET,
+        "--rds-instance",
+        ID,
+        "--generate",
+    ])
+}
+
 #[track_caller]
 fn assert_in_step(aws: &Sandbox, real: &Real, old: &str) {
     wait_until("nothing is pending", || {
@@ -361,17 +372,7 @@ fn a_secret_that_is_not_this_servers_is_refused() {
     ] {
         let (home, aws) = aws::start();
         simulated(&aws, instance(), &secret);
-        home.adit([
-            "rotate",
-            "--secret",
-            SECRET,
-            "--rds-instance",
-            ID,
-            "--generate",
-        ])
-        .run()
-        .exits_with(1)
-        .says(cause);
+        generate_for_instance(&home).run().exits_with(1).says(cause);
         assert_eq!(aws.count("secretsmanager:PutSecretValue"), 0);
     }
 }
@@ -445,17 +446,7 @@ fn without_a_login_events_decide_despite_lost_replies_and_throttling() {
     let (home, aws) = aws::start();
     aws.add_database(ID, instance());
     aws.put_secret(SECRET, None);
-    let rotate = || {
-        home.adit([
-            "rotate",
-            "--secret",
-            SECRET,
-            "--rds-instance",
-            ID,
-            "--generate",
-        ])
-        .run()
-    };
+    let rotate = || generate_for_instance(&home).run();
     let mut seen = std::collections::HashSet::new();
     aws.intercept(move |request| match request.action.as_str() {
         "rds:DescribeEvents" => seen

@@ -1,18 +1,17 @@
 //! `adit doctor --hang`, on runs that really hang.
 
-use super::{causes, doctor_in};
+use super::{causes, doctor_in, local_exec};
 use crate::support::home::Home;
-use crate::support::terraform::{Core, Workspace, on_cores};
+use crate::support::terraform::{Core, on_cores};
 use crate::support::{DEADLINE, poll};
 
 on_cores!(a_real_hang_is_diagnosed_live_and_the_cure_works: terraform, terraform_1_5, opentofu);
 fn a_real_hang_is_diagnosed_live_and_the_cure_works(core: Core) {
     let home = Home::new();
-    let provisioner = r#"provisioner "local-exec" { command = "sleep 601 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done" }"#;
-    let workspace = Workspace::new(
+    let workspace = local_exec(
         &home,
         core,
-        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
+        "sleep 601 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done",
     );
     let mut apply = workspace.start_apply();
     apply.wait_for("42 started");
@@ -51,11 +50,10 @@ fn a_real_hang_is_diagnosed_live_and_the_cure_works(core: Core) {
 on_cores!(a_hang_is_diagnosed_where_terraform_is_a_containers_first_process: terraform, terraform_1_5);
 fn a_hang_is_diagnosed_where_terraform_is_a_containers_first_process(core: Core) {
     let home = Home::new();
-    let provisioner = r#"provisioner "local-exec" { command = "sleep 602 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done" }"#;
-    let workspace = Workspace::new(
+    let workspace = local_exec(
         &home,
         core,
-        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
+        "sleep 602 & echo $((6 * 7)) started; until [ -e go ]; do sleep 0.1; done",
     );
     let container = workspace
         .wrapped("unshare")

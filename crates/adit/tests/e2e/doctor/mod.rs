@@ -114,6 +114,15 @@ fn causes(output: &Output) -> Vec<String> {
         .collect()
 }
 
+fn local_exec<'a>(home: &'a Home, core: Core, command: &str) -> Workspace<'a> {
+    let provisioner = format!("provisioner \"local-exec\" {{ command = \"{command}\" }}");
+    Workspace::new(
+        home,
+        core,
+        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
+    )
+}
+
 fn doctor_in(workspace: &Workspace) -> Command {
     workspace.wrapped(tools::ADIT).args(["doctor", "--json"])
 }
@@ -513,12 +522,7 @@ fn only_what_terraform_would_start_is_judged_in_a_module_or_above_it() {
 #[test]
 fn a_provisioners_script_with_windows_line_endings_is_found() {
     let home = Home::new();
-    let provisioner = r#"provisioner "local-exec" { command = "./run.sh" }"#;
-    let workspace = Workspace::new(
-        &home,
-        Core::Terraform,
-        &format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}"),
-    );
+    let workspace = local_exec(&home, Core::Terraform, "./run.sh");
     let script = workspace.write("run.sh", "#!/bin/sh\r\ntrue\r\n");
     fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
     let log = workspace.start_apply().wait().fails().stderr;

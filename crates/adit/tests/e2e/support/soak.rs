@@ -15,12 +15,12 @@ pub const FLAGS: [&str; 4] = [
     "arn:aws:iam::123456789012:role/r",
 ];
 
+fn is_long() -> bool {
+    std::env::var_os("ADIT_SOAK").is_some()
+}
+
 pub fn scaled(short: usize, long: usize) -> usize {
-    if std::env::var_os("ADIT_SOAK").is_some() {
-        long
-    } else {
-        short
-    }
+    if is_long() { long } else { short }
 }
 
 pub fn start() -> (Home, Sandbox) {
@@ -45,7 +45,7 @@ pub fn strike_with_faults(
             0 => aws.instance(1).reboot(),
             1 => aws.end_sessions(),
             // Each takes half a minute to notice.
-            2 if scaled(0, 1) == 1 => aws.silence_sockets(),
+            2 if is_long() => aws.silence_sockets(),
             3..6 => aws.expire_credentials(),
             6..9 => throttle("ssm:ResumeSession"),
             9 => throttle("ssm:StartSession"),
