@@ -2,7 +2,7 @@
 
 use std::future::ready;
 
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 use hyper::body::Incoming;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -67,6 +67,11 @@ pub(crate) async fn route<P: Provider>(
             done.cancel();
             unary(request, ready::<Empty>).await
         }
+        // Stays open and empty for as long as the provider runs. With no call in flight, Terraform
+        // closes the connection after 30 minutes, and a long apply would lose its provider.
+        "/plugin.GRPCStdio/StreamStdio" => {
+            respond(stream::pending::<Empty>().take_until(done.clone().cancelled_owned()))
+        }
         _ => Status::unimplemented(path).into_http(),
     }
 }
@@ -87,13 +92,20 @@ where
         None,
         Some(LARGEST_MESSAGE),
     );
-    let reply = match messages.message().await {
-        Ok(message) => handle(message.unwrap_or_default()).await,
-        Err(status) => return status.into_http(),
-    };
+    match messages.message().await {
+        Ok(message) => respond(stream::iter([handle(message.unwrap_or_default()).await])),
+        Err(status) => status.into_http(),
+    }
+}
+
+/// Builds a response that carries `replies` and ends when they do.
+fn respond<R>(replies: impl Stream<Item = R> + Send + 'static) -> http::Response<Body>
+where
+    R: prost::Message + 'static,
+{
     let body = EncodeBody::new_server(
-        codec.encoder(),
-        stream::iter([Ok(reply)]),
+        ProstCodec::<R, Empty>::new().encoder(),
+        replies.map(Ok),
         None,
         SingleMessageCompressionOverride::Inherit,
         None,
