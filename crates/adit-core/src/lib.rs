@@ -6,14 +6,12 @@
 
 pub mod duration;
 mod error;
-mod locked;
 mod mask;
 mod report;
 pub mod secret;
 pub mod text;
 
 pub use error::{Error, ErrorKind, Result, chain};
-pub use locked::Locked;
 pub use mask::Masker;
 pub use report::{Reporter, SharedReporter, Silent};
 pub use secrecy::{ExposeSecret, SecretString};

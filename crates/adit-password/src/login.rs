@@ -204,12 +204,7 @@ impl Prober {
             .connect(ServerName::try_from(host.to_owned())?, stream)
             .await?;
         stream
-            .write_all(
-                &redis::cmd("AUTH")
-                    .arg(user)
-                    .arg(password)
-                    .get_packed_command(),
-            )
+            .write_all(auth_command(user, password).as_bytes())
             .await?;
         let mut reply = Vec::new();
         while !reply.ends_with(b"\n") && reply.len() < 500 {
@@ -233,4 +228,13 @@ impl Prober {
             reply => Err(format!("the server answered {reply:?}").into()),
         }
     }
+}
+
+/// Encodes Redis's `AUTH` command. Each word is preceded by its length, so it may hold any text.
+fn auth_command(user: Option<&str>, password: &str) -> String {
+    let words = ["AUTH"].into_iter().chain(user).chain([password]);
+    let words: Vec<String> = words
+        .map(|word| format!("${}\r\n{word}\r\n", word.len()))
+        .collect();
+    format!("*{}\r\n{}", words.len(), words.concat())
 }

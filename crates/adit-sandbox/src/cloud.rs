@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::services::Services;
@@ -57,7 +58,7 @@ impl Cloud {
 
     /// AWS's clock.
     pub fn now(&self) -> SystemTime {
-        SystemTime::now() + *self.time_skipped.locked()
+        SystemTime::now() + *self.time_skipped.lock()
     }
 
     pub fn folder(&self) -> &Path {
@@ -76,9 +77,9 @@ impl Cloud {
             None => action.eq_ignore_ascii_case(pattern),
         };
         self.unused_denials
-            .locked()
+            .lock()
             .retain(|pattern| !matches(pattern));
-        self.denied.locked().iter().any(matches)
+        self.denied.lock().iter().any(matches)
     }
 
     /// Not left to `Drop`, because sessions and the cloud refer to each other.
@@ -89,23 +90,13 @@ impl Cloud {
     }
 }
 
-pub(crate) trait Locked<T> {
-    fn locked(&self) -> MutexGuard<'_, T>;
-}
-
-impl<T> Locked<T> for Mutex<T> {
-    fn locked(&self) -> MutexGuard<'_, T> {
-        self.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// A token bucket that holds one second's worth.
 #[derive(Default)]
 pub(crate) struct RateLimit(Mutex<Option<(Instant, f64)>>);
 
 impl RateLimit {
     pub fn admit(&self, per_second: f64) -> bool {
-        let mut state = self.0.locked();
+        let mut state = self.0.lock();
         let refilled =
             |(at, tokens): (Instant, f64)| tokens + at.elapsed().as_secs_f64() * per_second;
         let tokens = state.map_or(per_second, refilled).min(per_second);

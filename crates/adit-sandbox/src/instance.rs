@@ -6,9 +6,10 @@ use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -16,7 +17,6 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
-use crate::cloud::Locked;
 
 /// Holds the instance's folder. It also marks the processes that a reboot may end.
 const MARK: &str = "ADIT_SANDBOX_INSTANCE";
@@ -93,7 +93,7 @@ impl Instance {
 
     /// Anything but [`Power::Running`] ends its sessions and processes.
     pub fn set_power(&self, power: Power) {
-        self.state.locked().power = power;
+        self.state.lock().power = power;
         if power != Power::Running {
             self.go_down(Duration::ZERO);
         }
@@ -105,21 +105,21 @@ impl Instance {
 
     /// From now on it reports Windows, and refuses shell commands as PowerShell would.
     pub fn make_windows(&self) {
-        self.state.locked().is_windows = true;
+        self.state.lock().is_windows = true;
     }
 
     pub(crate) fn is_windows(&self) -> bool {
-        self.state.locked().is_windows
+        self.state.lock().is_windows
     }
 
     /// `None` until its first boot is over.
     pub(crate) fn registered_power(&self) -> Option<Power> {
-        (Instant::now() >= self.registered_at).then(|| self.state.locked().power)
+        (Instant::now() >= self.registered_at).then(|| self.state.lock().power)
     }
 
     /// While it is connected, a token that is cancelled when it no longer is.
     pub(crate) fn connection(&self) -> Option<CancellationToken> {
-        let state = self.state.locked();
+        let state = self.state.lock();
         (state.power == Power::Running && Instant::now() >= state.connected_at)
             .then(|| state.boot.clone())
     }
@@ -173,7 +173,7 @@ impl Instance {
 
     /// Done on first use, since most of a large fleet is never used.
     fn prepare(&self) -> io::Result<()> {
-        let _one_at_a_time = self.state.locked();
+        let _one_at_a_time = self.state.lock();
         if self.folder.exists() {
             return Ok(());
         }
@@ -227,7 +227,7 @@ impl Instance {
     }
 
     fn go_down(&self, downtime: Duration) {
-        let mut state = self.state.locked();
+        let mut state = self.state.lock();
         state.connected_at = Instant::now() + downtime;
         std::mem::take(&mut state.boot).cancel();
         end_processes(&self.folder);

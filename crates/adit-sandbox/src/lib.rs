@@ -22,7 +22,7 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 
 pub use crate::api::Request;
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 pub use crate::config::Config;
 pub use crate::fault::{Break, Fault};
 pub use crate::instance::{Instance, Power};
@@ -90,14 +90,14 @@ impl Sandbox {
 
     /// Every API call and websocket upgrade so far, with [`Config::record`].
     pub fn requests(&self) -> Vec<Request> {
-        self.cloud.requests.locked().clone()
+        self.cloud.requests.lock().clone()
     }
 
     /// How many of [`Self::requests`] were for this IAM action.
     pub fn count(&self, action: &str) -> usize {
         self.cloud
             .requests
-            .locked()
+            .lock()
             .iter()
             .filter(|request| request.action == action)
             .count()
@@ -105,31 +105,31 @@ impl Sandbox {
 
     /// The sessions that neither side has ended. A closed socket ends none.
     pub fn open_sessions(&self) -> usize {
-        self.cloud.sessions.locked().len()
+        self.cloud.sessions.lock().len()
     }
 
     /// What session logging would have kept of each terminal session, with [`Config::record`].
     pub fn session_output(&self) -> Vec<Vec<u8>> {
-        self.cloud.transcripts.locked().values().cloned().collect()
+        self.cloud.transcripts.lock().values().cloned().collect()
     }
 
     /// Refuses an IAM action from now on.
     pub fn deny(&self, action: &str) {
-        self.cloud.denied.locked().push(action.to_owned());
+        self.cloud.denied.lock().push(action.to_owned());
     }
 
     /// Those of [`Config::deny`] that no request has met, as a misspelt one never does.
     pub fn unused_denials(&self) -> Vec<String> {
-        self.cloud.unused_denials.locked().clone()
+        self.cloud.unused_denials.lock().clone()
     }
 
     pub fn allow_all(&self) {
-        self.cloud.denied.locked().clear();
+        self.cloud.denied.lock().clear();
     }
 
     /// Lets `decide` pick a fault for each request from now on, in place of any earlier one.
     pub fn intercept(&self, decide: impl FnMut(&Request) -> Option<Fault> + Send + 'static) {
-        *self.cloud.interceptor.locked() = Some(Box::new(decide));
+        *self.cloud.interceptor.lock() = Some(Box::new(decide));
     }
 
     /// The next `times` requests for this IAM action meet the fault.
@@ -144,7 +144,7 @@ impl Sandbox {
     pub fn cut_sockets(&self) {
         self.cloud
             .sessions
-            .locked()
+            .lock()
             .values()
             .for_each(|session| session.cut());
     }
@@ -153,7 +153,7 @@ impl Sandbox {
     pub fn silence_sockets(&self) {
         self.cloud
             .sessions
-            .locked()
+            .lock()
             .values()
             .for_each(|session| session.silence());
     }
@@ -162,21 +162,21 @@ impl Sandbox {
     pub fn end_sessions(&self) {
         self.cloud
             .sessions
-            .locked()
+            .lock()
             .values()
             .for_each(|session| session.end(""));
     }
 
     /// Moves AWS's clock on, by which leases and the age of secrets are judged.
     pub fn skip_time(&self, time: Duration) {
-        *self.cloud.time_skipped.locked() += time;
+        *self.cloud.time_skipped.lock() += time;
     }
 
     /// Makes all temporary credentials that were issued so far expire.
     pub fn expire_credentials(&self) {
         self.cloud
             .issued_keys
-            .locked()
+            .lock()
             .iter_mut()
             .for_each(|key| key.expired = true);
     }

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
 use crate::api::Refusal;
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 use crate::signature::Authorization;
 use crate::{Break, Fault, Request, services, session};
 
@@ -147,7 +147,7 @@ async fn handle(
     };
     request.caller = caller.clone().unwrap_or_default();
     if cloud.config.record {
-        cloud.requests.locked().push(request.clone());
+        cloud.requests.lock().push(request.clone());
     }
     if !cloud.config.round_trip.is_zero() {
         sleep(cloud.config.round_trip).await;
@@ -161,7 +161,7 @@ async fn handle(
 
     let fault = cloud
         .interceptor
-        .locked()
+        .lock()
         .as_mut()
         .and_then(|decide| decide(&request));
     let injected =

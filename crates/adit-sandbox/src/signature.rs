@@ -8,7 +8,7 @@ use http::request::Parts;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::api::Refusal;
-use crate::cloud::{Cloud, Locked, random_hex};
+use crate::cloud::{Cloud, random_hex};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -71,7 +71,7 @@ impl<'a> Authorization<'a> {
     /// Returns the caller's ARN.
     pub fn check(&self, cloud: &Cloud, head: &Parts, body: &[u8]) -> Result<String, Refusal> {
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let issued = cloud.issued_keys.locked();
+        let issued = cloud.issued_keys.lock();
         let mut keys = issued.iter().chain([&cloud.user_key]);
         let key = keys.find(|key| {
             key.id == self.key_id && key.token.as_deref() == header("x-amz-security-token")

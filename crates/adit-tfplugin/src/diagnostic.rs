@@ -1,6 +1,8 @@
 //! Errors and warnings, as Terraform shows them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 const MOST_WARNINGS: usize = 20;
 
@@ -37,13 +39,13 @@ impl Warnings {
     /// Repeats are dropped.
     pub fn push(&self, mut warning: Diagnostic) {
         warning.is_error = false;
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         if all.len() < MOST_WARNINGS && !all.contains(&warning) {
             all.push(warning);
         }
     }
 
     pub fn take(&self) -> Vec<Diagnostic> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.0.lock())
     }
 }

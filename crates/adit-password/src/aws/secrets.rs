@@ -1,16 +1,17 @@
 //! Secrets Manager.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use adit_aws::{Aws, Service, explain};
-use adit_core::{Error, ErrorKind, ExposeSecret, Locked, Result, SecretString};
+use adit_core::{Error, ErrorKind, ExposeSecret, Result, SecretString};
 use aws_sdk_secretsmanager::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_secretsmanager::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_secretsmanager::error::ProvideErrorMetadata;
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
+use parking_lot::Mutex;
 
 use crate::backend::{CURRENT, PENDING, Secret, Version};
 
@@ -80,7 +81,7 @@ impl Secrets {
         };
         let now = date
             .0
-            .locked()
+            .lock()
             .ok_or_else(|| Error::failed("AWS's reply has no date, by which leases are judged"))?;
         Ok(Secret {
             current: holder(CURRENT),
@@ -213,7 +214,7 @@ impl Intercept for ResponseDate {
             .headers()
             .get("date")
             .and_then(|date| DateTime::from_str(date.get(..29)?, Format::HttpDate).ok());
-        *self.0.locked() = date.and_then(|date| date.try_into().ok());
+        *self.0.lock() = date.and_then(|date| date.try_into().ok());
         Ok(())
     }
 }

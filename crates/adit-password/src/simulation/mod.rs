@@ -2,10 +2,10 @@
 
 mod world;
 
-use std::sync::Mutex;
 use std::time::Duration;
 
-use adit_core::{Locked, Masker, Result, Silent};
+use adit_core::{Masker, Result, Silent};
+use parking_lot::Mutex;
 
 use self::world::{OLD, Process, World, run_all};
 use crate::backend::{Backend, CURRENT, PENDING};
@@ -103,7 +103,7 @@ fn nothing_is_lost(target: &Target) -> impl Fn(&World) {
 
 #[track_caller]
 fn assert_in_step(world: &Mutex<World>, password: &str) {
-    let mut world = world.locked();
+    let mut world = world.lock();
     world.pass(Duration::from_hours(1));
     assert_eq!(
         (world.stored(CURRENT).as_deref(), world.stored(PENDING)),
@@ -168,7 +168,7 @@ fn the_decision_table() {
                 outcome != Outcome::Rotated
             );
             let (sends, now_stored) = {
-                let world = world.locked();
+                let world = world.lock();
                 (world.sends, world.stored(CURRENT).unwrap())
             };
             match outcome {
@@ -190,7 +190,7 @@ fn the_strongest_evidence_at_hand_is_reported() {
         (&group, false, false, Evidence::Status),
     ] {
         let world = World::new(2, OLD);
-        world.locked().has_events = has_events;
+        world.lock().has_events = has_events;
         assert_eq!(
             finish(&world, can_log_in, &rotation(target, NEW))
                 .unwrap()
@@ -233,7 +233,7 @@ fn a_run_killed_before_or_after_any_call_is_finished_by_the_next() {
 fn two_racing_runs_leave_server_and_secret_in_step() {
     for (seed, target) in (0..1000).flat_map(|seed| targets().map(|target| (seed, target))) {
         let (world, mut random) = (World::new(seed, OLD), fastrand::Rng::with_seed(seed));
-        world.locked().has_events = random.bool();
+        world.lock().has_events = random.bool();
         let racers = [NEW, OTHER].map(|password| {
             let life = Mutex::new(if random.u8(..3) == 0 {
                 random.usize(..120)
@@ -266,7 +266,7 @@ fn two_racing_runs_leave_server_and_secret_in_step() {
         run(process(&world, false), &tidy, nothing_is_lost(&target))
             .unwrap()
             .unwrap_or_else(|error| panic!("seed {seed}, {target}: {error:#}"));
-        let stored = world.locked().stored(CURRENT).unwrap();
+        let stored = world.lock().stored(CURRENT).unwrap();
         assert!(winners.is_empty() || stored != OLD, "seed {seed}, {target}");
         assert_in_step(&world, &stored);
     }
@@ -276,8 +276,8 @@ fn two_racing_runs_leave_server_and_secret_in_step() {
 fn a_late_rejection_keeps_the_old_password() {
     for (can_log_in, has_events) in [(false, true), (true, true), (true, false)] {
         let world = World::new(3, OLD);
-        (world.locked().rejects) = Some(NEW);
-        world.locked().has_events = has_events;
+        (world.lock().rejects) = Some(NEW);
+        world.lock().has_events = has_events;
         let error = finish(&world, can_log_in, &rotation(&targets()[0], NEW)).unwrap_err();
         assert!(
             format!("{error:#}").contains("The old password still holds"),
@@ -303,9 +303,9 @@ fn a_send_that_arrives_after_its_lease_is_found_by_a_login_and_repaired_by_force
         ),
     ];
     run_all(&world, runs.map(|run| Box::pin(run) as _).into(), |_| {});
-    world.locked().pass(Duration::from_hours(1));
-    assert_eq!(world.locked().stored(CURRENT).unwrap(), OTHER);
-    assert_eq!(world.locked().passwords, [NEW]);
+    world.lock().pass(Duration::from_hours(1));
+    assert_eq!(world.lock().stored(CURRENT).unwrap(), OTHER);
+    assert_eq!(world.lock().passwords, [NEW]);
 
     let drift = finish(&world, true, &rotation(target, OTHER)).unwrap_err();
     assert!(

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use adit_core::{Error, Locked, Result, SecretString};
+use adit_core::{Error, Result, SecretString};
+use parking_lot::Mutex;
 
 use crate::Target;
 use crate::backend::{Backend, CURRENT, Change, PENDING, Reset, Secret, Sent, Server, Version};
@@ -149,31 +149,31 @@ pub struct Process<'w> {
 impl Process<'_> {
     async fn call<T>(&self, effect: impl FnOnce(&mut World) -> T) -> T {
         self.travel().await;
-        let reply = effect(&mut self.world.locked());
+        let reply = effect(&mut self.world.lock());
         self.travel().await;
         reply
     }
 
     async fn travel(&self) {
-        let life = self.life.locked().checked_sub(1);
+        let life = self.life.lock().checked_sub(1);
         let Some(life) = life else {
             return std::future::pending().await;
         };
-        *self.life.locked() = life;
-        let latency = self.world.locked().random.u64(1..400);
+        *self.life.lock() = life;
+        let latency = self.world.lock().random.u64(1..400);
         self.sleep(Duration::from_millis(latency)).await;
     }
 }
 
 impl Backend for Process<'_> {
     fn clock(&self) -> Duration {
-        self.world.locked().now
+        self.world.lock().now
     }
 
     async fn sleep(&self, time: Duration) {
         let until = self.clock() + time;
         std::future::poll_fn(|_| {
-            let mut world = self.world.locked();
+            let mut world = self.world.lock();
             if world.now >= until {
                 return Poll::Ready(());
             }
@@ -184,7 +184,7 @@ impl Backend for Process<'_> {
     }
 
     fn random(&self, bytes: &mut [u8]) {
-        self.world.locked().random.fill(bytes);
+        self.world.lock().random.fill(bytes);
     }
 
     async fn describe_secret(&self) -> Result<Secret> {
@@ -310,7 +310,7 @@ pub fn run_all<T>(
                 *result = Some(value);
             }
         }
-        let mut world = world.locked();
+        let mut world = world.lock();
         check(&world);
         let Some(wake) = world.wake.take() else {
             return results;

@@ -1,8 +1,7 @@
 //! Sharing the parts of a copy among sessions.
 
-use std::sync::Mutex;
-
-use adit_core::{Locked, Result};
+use adit_core::Result;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
@@ -32,7 +31,7 @@ where
         };
         let _on_exit = all_taken.drop_guard_ref();
         while !all_taken.is_cancelled() {
-            let Some(part) = queue.locked().next() else {
+            let Some(part) = queue.lock().next() else {
                 break;
             };
             lease = work(lease, part).await?;

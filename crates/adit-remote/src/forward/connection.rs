@@ -1,10 +1,10 @@
 //! One connection to the destination, and the copying between it and a local peer.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use adit_core::{Error, ErrorKind, Locked, Result, duration};
+use adit_core::{Error, ErrorKind, Result, duration};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -69,7 +69,7 @@ impl Connection {
         let cut_short = Mutex::new(None);
         let download = async {
             while let Some(data) = down.next().await? {
-                *awaiting_since.locked() = None;
+                *awaiting_since.lock() = None;
                 if writer
                     .write_all(&data)
                     .await
@@ -78,7 +78,7 @@ impl Connection {
                 {
                     break;
                 }
-                *awaiting_since.locked() = Some(Instant::now());
+                *awaiting_since.lock() = Some(Instant::now());
             }
             Ok(())
         };
@@ -88,10 +88,10 @@ impl Connection {
             }
             let half_closed = Instant::now();
             while !is_gone() && !closing.is_cancelled() {
-                let since = *awaiting_since.locked();
+                let since = *awaiting_since.lock();
                 if since.is_some_and(|since| since.max(half_closed).elapsed() > HALF_CLOSE_PATIENCE)
                 {
-                    *cut_short.locked() = Some(half_close_error());
+                    *cut_short.lock() = Some(half_close_error());
                     break;
                 }
                 closing
@@ -108,7 +108,7 @@ impl Connection {
             outcome = download => outcome?,
             () = upload => {}
         }
-        cut_short.locked().take().map_or(Ok(()), Err)
+        cut_short.lock().take().map_or(Ok(()), Err)
     }
 }
 

@@ -4,10 +4,11 @@ mod connection;
 mod mux;
 mod route;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Locked, Result, duration};
+use adit_core::{Error, ErrorKind, Result, duration};
+use parking_lot::Mutex;
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 
@@ -54,7 +55,7 @@ impl Forward {
     /// Starts the route's sessions ahead of any connection, which proves that it can be done.
     pub async fn prepare(&self, wait: Wait) -> Result<()> {
         let _one_at_a_time = self.starting.lock().await;
-        if self.pool.locked().is_empty() && self.add_session(wait).await?.is_none() {
+        if self.pool.lock().is_empty() && self.add_session(wait).await?.is_none() {
             let extras = (1..self.route.sessions).map(|_| self.add_session(Wait::none()));
             if let Some(error) = futures_util::future::join_all(extras)
                 .await
@@ -82,7 +83,7 @@ impl Forward {
             }
             Ok(Ok(Err(error))) => error,
             // It goes on in the background.
-            _ if !self.pool.locked().is_empty() => return Ok(()),
+            _ if !self.pool.lock().is_empty() => return Ok(()),
             _ => Error::failed("it has not answered yet"),
         };
         let summary = format!(
@@ -109,7 +110,7 @@ impl Forward {
         let mut wait = Wait::new(self.route.wait);
         let calm = || {
             self.least_loaded()
-                .filter(|mux| !mux.is_busy() || self.pool.locked().len() >= MOST_SESSIONS)
+                .filter(|mux| !mux.is_busy() || self.pool.lock().len() >= MOST_SESSIONS)
         };
         if let Some(mux) = calm() {
             return mux.open().await;
@@ -130,7 +131,7 @@ impl Forward {
             }
         }
         // A session that ended at once is still in the pool, and has the reason.
-        let newest = self.pool.locked().last().cloned();
+        let newest = self.pool.lock().last().cloned();
         let mux = newest
             .filter(|mux| mux.has_ended())
             .or_else(|| self.least_loaded());
@@ -160,7 +161,7 @@ impl Forward {
     }
 
     fn least_loaded(&self) -> Option<Arc<Mux>> {
-        let mut pool = self.pool.locked();
+        let mut pool = self.pool.lock();
         pool.retain(|mux| !mux.has_ended());
         pool.iter().min_by_key(|mux| mux.load()).cloned()
     }
@@ -170,11 +171,9 @@ impl Forward {
         let mut session = self.start(wait).await?;
         match session.receiver.established().await?.port_mode() {
             Some(PortMode::Mux { needs_keepalive }) => {
-                self.pool.locked().push(Mux::new(
-                    session,
-                    needs_keepalive,
-                    self.route.destination(),
-                ));
+                self.pool
+                    .lock()
+                    .push(Mux::new(session, needs_keepalive, self.route.destination()));
                 Ok(None)
             }
             Some(PortMode::Stream | PortMode::Basic) => Ok(Some(session)),
@@ -240,7 +239,7 @@ async fn close_idle_extras(forward: Weak<Forward>) {
         let Some(forward) = forward.upgrade() else {
             return;
         };
-        let mut pool = forward.pool.locked();
+        let mut pool = forward.pool.lock();
         while pool.len() > forward.route.sessions
             && let Some(idle) = pool
                 .iter()

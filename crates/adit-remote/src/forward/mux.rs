@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use adit_core::{Error, ErrorKind, Locked, Result};
+use adit_core::{Error, ErrorKind, Result};
 use adit_session::smux::{Decoder, Frame};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -80,7 +81,7 @@ impl Mux {
     pub async fn open(self: Arc<Self>) -> Result<Connection> {
         let (pieces, incoming) = mpsc::unbounded_channel();
         let id = {
-            let mut state = self.shared.state.locked();
+            let mut state = self.shared.state.lock();
             if let Some(error) = self.shared.end.get() {
                 return Err(error.clone());
             }
@@ -115,14 +116,14 @@ impl Mux {
 
     /// Less is better: whether a reader is holding it up, whether it is busy, and its streams.
     pub(super) fn load(&self) -> (bool, bool, usize) {
-        let state = self.shared.state.locked();
+        let state = self.shared.state.lock();
         let is_held_up = self.shared.room.available_permits() < BUFFER / 2;
         let is_bulk = state.recent_traffic() > BULK && !state.streams.is_empty();
         (is_held_up, is_held_up || is_bulk, state.streams.len())
     }
 
     pub(super) fn idle_time(&self) -> Duration {
-        let state = self.shared.state.locked();
+        let state = self.shared.state.lock();
         if state.streams.is_empty() {
             state.last_traffic.elapsed()
         } else {
@@ -145,7 +146,7 @@ impl Shared {
             end = self.receive(&mut receiver) => end,
             end = keep_alive => end,
         };
-        let mut state = self.state.locked();
+        let mut state = self.state.lock();
         let _ = self.end.set(error.clone());
         for (_, slot) in state.streams.drain() {
             let _ = slot.pieces.send(Err(error
@@ -173,7 +174,7 @@ impl Shared {
                 match frame {
                     Frame::Data(id, data) => self.hand_over(id, &data).await,
                     Frame::Close(id) => {
-                        let slot = self.state.locked().streams.remove(&id);
+                        let slot = self.state.lock().streams.remove(&id);
                         // The report of a failed dial names no stream. Its close follows.
                         let refused =
                             failed_dials > 0 && slot.as_ref().is_none_or(|slot| !slot.has_received);
@@ -197,7 +198,7 @@ impl Shared {
         let Ok(room) = Arc::clone(&self.room).acquire_many_owned(cost).await else {
             return;
         };
-        let mut state = self.state.locked();
+        let mut state = self.state.lock();
         state.count(data.len());
         if let Some(slot) = state.streams.get_mut(&id) {
             slot.has_received = true;
@@ -236,7 +237,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub async fn send(&self, data: Bytes) {
-        self.mux.shared.state.locked().count(data.len());
+        self.mux.shared.state.lock().count(data.len());
         self.mux
             .sender
             .send(Frame::Data(self.id, data).encode())
@@ -255,7 +256,7 @@ impl Drop for Stream {
             .mux
             .shared
             .state
-            .locked()
+            .lock()
             .streams
             .remove(&self.id)
             .is_some()

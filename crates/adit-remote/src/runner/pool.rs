@@ -1,10 +1,10 @@
 //! Runners that are kept between commands, since a new session costs a second and the account's quota.
 
 use std::pin::{Pin, pin};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use adit_core::{Error, Locked, Result};
+use adit_core::{Error, Result};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::job::{Job, never_started};
@@ -29,14 +29,14 @@ struct Idle {
 
 impl Pool {
     pub fn forget(&self, instance: &InstanceId) {
-        self.idle.locked().retain(|idle| idle.instance != *instance);
+        self.idle.lock().retain(|idle| idle.instance != *instance);
     }
 
     async fn take(&self, host: &Host) -> Runner {
         loop {
             let returned = self.returned.notified();
             {
-                let mut idle = self.idle.locked();
+                let mut idle = self.idle.lock();
                 idle.retain(|idle| !idle.runner.lines.receiver.is_over());
                 if let Some(place) = idle
                     .iter()
@@ -149,7 +149,7 @@ impl Drop for Lease {
             ..
         } = self.host.clone();
         let pool = &remote.shared.idle_runners;
-        pool.idle.locked().push(Idle {
+        pool.idle.lock().push(Idle {
             instance,
             user,
             runner,
@@ -162,7 +162,7 @@ impl Drop for Lease {
                 .shared
                 .idle_runners
                 .idle
-                .locked()
+                .lock()
                 .retain(|idle| idle.since.elapsed() < IDLE_TIME);
         });
     }

@@ -5,11 +5,10 @@
 //! taken, and what the command is not ready for waits in a file that has no name.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::sync::Mutex;
 use std::time::Duration;
 
-use adit_core::Locked;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use russh::{ChannelMsg, ChannelReadHalf};
 use tempfile::SpooledTempFile;
 use tokio::io::AsyncRead;
@@ -33,18 +32,18 @@ pub(super) fn receive(
         let take = async {
             while let Some(message) = channel.wait().await {
                 match message {
-                    ChannelMsg::Data { data } => backlog.locked().push(&data),
-                    ChannelMsg::Eof => drop(backlog.locked().end.get_or_insert(Ok(()))),
+                    ChannelMsg::Data { data } => backlog.lock().push(&data),
+                    ChannelMsg::Eof => drop(backlog.lock().end.get_or_insert(Ok(()))),
                     ChannelMsg::Close => break,
                     _ => {}
                 }
                 arrived.notify_one();
-                while backlog.locked().waiting() > LARGEST_BACKLOG {
+                while backlog.lock().waiting() > LARGEST_BACKLOG {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
             }
             backlog
-                .locked()
+                .lock()
                 .end
                 .get_or_insert(Err(io::ErrorKind::ConnectionAborted.into()));
             arrived.notify_one();
@@ -53,7 +52,7 @@ pub(super) fn receive(
         let pass_on = async {
             let deliver = deliver;
             loop {
-                let next = backlog.locked().pop();
+                let next = backlog.lock().pop();
                 match next {
                     None => arrived.notified().await,
                     Some(Ok(piece)) if piece.is_empty() => return,

@@ -4,10 +4,9 @@
 //! failed script, with whatever secret is in it, is not left on the instance with mode 0777.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
-use adit_core::Locked;
 use adit_core::text::Encoding;
+use parking_lot::Mutex;
 
 use crate::files::RemotePath;
 use crate::runner::Command;
@@ -29,14 +28,14 @@ impl Scripts {
     }
 
     pub fn keep(&self, path: &RemotePath, script: Vec<u8>) {
-        self.0.locked().insert(path.as_bytes().to_vec(), script);
+        self.0.lock().insert(path.as_bytes().to_vec(), script);
     }
 
     pub fn recognise(&self, command: &[u8]) -> Option<Step> {
         let command = command.trim_ascii();
         let chmod = command.strip_prefix(b"chmod 0777 ");
         let path = RemotePath::new(chmod.unwrap_or(command)).ok()?;
-        let scripts = self.0.locked();
+        let scripts = self.0.lock();
         let script = scripts.get(path.as_bytes())?;
         // Terraform takes a script that starts with a byte-order mark for one without a #! line, and adds one.
         let as_saved = script

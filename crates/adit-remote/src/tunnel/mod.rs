@@ -5,10 +5,11 @@ mod listen;
 mod peer;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use adit_core::{Error, Locked, Result, duration};
+use adit_core::{Error, Result, duration};
+use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -80,7 +81,7 @@ impl Tunnel {
     /// For how long it has had no connection.
     pub fn idle_time(&self) -> Duration {
         if self.shared.connections.is_empty() {
-            self.shared.last_used.locked().elapsed()
+            self.shared.last_used.lock().elapsed()
         } else {
             Duration::ZERO
         }
@@ -163,7 +164,7 @@ impl Shared {
             Some(Err(error)) => self.reset(&stream, &error),
             None => drop(stream.set_zero_linger()),
         }
-        *self.last_used.locked() = Instant::now();
+        *self.last_used.lock() = Instant::now();
     }
 
     /// A reset, because an orderly close would pass for the destination's own.

@@ -1,14 +1,15 @@
 //! RDS and ElastiCache, as far as passwords go. A change is accepted at once and applied later.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::STALE_FOR;
 use crate::api::{Refusal, iso_time};
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 use crate::{Request, Sandbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +73,7 @@ pub(super) struct Databases(Mutex<BTreeMap<String, Running>>);
 
 impl Sandbox {
     pub fn add_database(&self, id: &str, database: Database) {
-        self.cloud.services.databases.0.locked().insert(
+        self.cloud.services.databases.0.lock().insert(
             id.to_owned(),
             Running {
                 database,
@@ -85,7 +86,7 @@ impl Sandbox {
 
     /// `None` while a change is pending.
     pub fn database_passwords(&self, id: &str) -> Option<Vec<String>> {
-        let running = &self.cloud.services.databases.0.locked()[id];
+        let running = &self.cloud.services.databases.0.lock()[id];
         running
             .changing
             .is_none()
@@ -96,7 +97,7 @@ impl Sandbox {
 pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refusal> {
     use DatabaseKind::{CacheGroup, CacheUser, RdsCluster, RdsInstance};
     let (operation, now) = (request.split_action().1, cloud.now());
-    let mut all = cloud.services.databases.0.locked();
+    let mut all = cloud.services.databases.0.lock();
     let (kind, parameter, missing, busy) = match operation {
         "DescribeEvents" => {
             return Ok(events(
@@ -150,7 +151,7 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
     tokio::task::spawn_blocking(move || {
         std::thread::sleep(delay);
         let outcome = apply(&passwords);
-        if let Some(running) = cloud.services.databases.0.locked().get_mut(&id) {
+        if let Some(running) = cloud.services.databases.0.lock().get_mut(&id) {
             running.changing = None;
             let message = outcome
                 .map(|()| running.database.passwords = passwords)

@@ -1,15 +1,15 @@
 //! Data keys, which open only under the encryption context that they were made with.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::Request;
 use crate::api::Refusal;
-use crate::cloud::{Locked, random_bytes};
+use crate::cloud::random_bytes;
 
 pub(crate) const KEY_ID: &str = "alias/sandbox-sessions";
 
@@ -31,13 +31,13 @@ impl Keys {
         let reply =
             json!({"KeyId": KEY_ID, "Plaintext": STANDARD.encode(&key), "CiphertextBlob": blob});
         self.0
-            .locked()
+            .lock()
             .insert(blob, (key, request.parameters["EncryptionContext"].clone()));
         Ok(reply)
     }
 
     pub fn decrypt(&self, blob: &str, context: &Value) -> Option<Vec<u8>> {
-        let (key, made_with) = self.0.locked().remove(blob)?;
+        let (key, made_with) = self.0.lock().remove(blob)?;
         (made_with == *context).then_some(key)
     }
 }

@@ -1,18 +1,18 @@
 //! Lambda functions, whose code is a closure.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::{HeaderValue, Response};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use crate::api::Refusal;
-use crate::cloud::Locked;
 use crate::{Request, Sandbox};
 
 const LOG_TAIL: usize = 4096;
@@ -65,15 +65,15 @@ impl Sandbox {
             .services
             .functions
             .0
-            .locked()
+            .lock()
             .insert(name.to_owned(), Arc::new(deployed));
     }
 
     /// The payload of each time that the function started, with [`crate::Config::record`].
     pub fn function_runs(&self, name: &str) -> Vec<String> {
-        self.cloud.services.functions.0.locked()[name]
+        self.cloud.services.functions.0.lock()[name]
             .payloads
-            .locked()
+            .lock()
             .clone()
     }
 }
@@ -83,7 +83,7 @@ impl Functions {
         let reference = percent_decode_str(request.path.split('/').nth(3).unwrap_or_default())
             .decode_utf8_lossy();
         let name = reference.rsplit(':').next().unwrap_or_default();
-        let deployed = self.0.locked().get(name).cloned();
+        let deployed = self.0.lock().get(name).cloned();
         let deployed = deployed.ok_or_else(|| {
             Refusal::new(
                 "ResourceNotFoundException",
@@ -122,9 +122,7 @@ impl Functions {
         }
 
         let payload = String::from_utf8_lossy(&request.body);
-        payloads
-            .locked()
-            .extend(record.then(|| payload.to_string()));
+        payloads.lock().extend(record.then(|| payload.to_string()));
         tokio::time::sleep(function.takes.min(function.timeout)).await;
         let outcome = match function.takes > function.timeout {
             _ if is_updating => Ok(r#""the old code ran""#.to_owned()),

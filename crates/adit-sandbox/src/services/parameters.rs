@@ -1,14 +1,13 @@
 //! Parameter Store.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::STALE_FOR;
 use crate::api::Refusal;
-use crate::cloud::Locked;
 use crate::{Request, Sandbox};
 
 /// Each with its value, and when it was created.
@@ -21,7 +20,7 @@ impl Sandbox {
             .services
             .parameters
             .0
-            .locked()
+            .lock()
             .iter()
             .map(|(name, (value, _))| (name.clone(), value.clone()))
             .collect()
@@ -30,7 +29,7 @@ impl Sandbox {
 
 impl Parameters {
     pub fn call(&self, request: &Request) -> Result<Value, Refusal> {
-        let (name, mut all) = (request.required("Name")?, self.0.locked());
+        let (name, mut all) = (request.required("Name")?, self.0.lock());
         let missing = || Refusal::new("ParameterNotFound", "");
         match request.split_action().1 {
             "PutParameter" if all.contains_key(name) && request.parameters["Overwrite"] != true => {

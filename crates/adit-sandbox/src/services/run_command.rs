@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{STALE_FOR, fleet};
 use crate::api::Refusal;
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 use crate::{Instance, Request};
 
 #[derive(Default)]
@@ -57,11 +58,11 @@ pub(super) fn call(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
     if operation == "SendCommand" {
         return send(cloud, request);
     }
-    let commands = cloud.services.commands.0.locked();
+    let commands = cloud.services.commands.0.lock();
     let command = commands.get(request.text("CommandId").unwrap_or_default());
     let seen = command.filter(|command| command.sent.elapsed() > STALE_FOR);
     let invocations = seen
-        .map(|command| command.invocations.locked().clone())
+        .map(|command| command.invocations.lock().clone())
         .unwrap_or_default();
     match operation {
         "CancelCommand" => {
@@ -153,7 +154,7 @@ fn send(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
         .services
         .commands
         .0
-        .locked()
+        .lock()
         .insert(command.id.clone(), Arc::clone(&command));
     let reply = json!({"Command": command.summary()});
     tokio::spawn(futures_util::stream::iter(instances).for_each_concurrent(
@@ -172,7 +173,7 @@ fn send(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
                 };
                 command
                     .invocations
-                    .locked()
+                    .lock()
                     .insert(instance.id.clone(), outcome);
             }
         },
@@ -183,14 +184,14 @@ fn send(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
 impl Command {
     fn count(&self, details: &[&str]) -> usize {
         self.invocations
-            .locked()
+            .lock()
             .values()
             .filter(|invocation| details.contains(&invocation.details))
             .count()
     }
 
     fn summary(&self) -> Value {
-        let total = self.invocations.locked().len();
+        let total = self.invocations.lock().len();
         let pending = self.count(&["Pending"]);
         let status = match pending {
             1.. => "InProgress",

@@ -1,14 +1,14 @@
 //! Secrets Manager, whose reads lag behind its writes.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::STALE_FOR;
 use crate::api::{Refusal, epoch_seconds};
-use crate::cloud::{Locked, random_hex};
+use crate::cloud::random_hex;
 use crate::{ACCOUNT, REGION, Request, Sandbox};
 
 const CURRENT: &str = "AWSCURRENT";
@@ -30,7 +30,7 @@ struct Secret {
 impl Sandbox {
     /// Creates the secret if it is not there. With a value, adds a version under that label.
     pub fn put_secret(&self, name: &str, value: Option<(&str, &str)>) {
-        let mut secrets = self.cloud.services.secrets.0.locked();
+        let mut secrets = self.cloud.services.secrets.0.lock();
         let secret = secrets.entry(name.to_owned()).or_default();
         if let Some((label, text)) = value {
             let (version, then) = (random_hex(32), self.cloud.now() - Duration::from_secs(1));
@@ -42,7 +42,7 @@ impl Sandbox {
     }
 
     pub fn secret(&self, name: &str, label: &str) -> Option<String> {
-        let secrets = self.cloud.services.secrets.0.locked();
+        let secrets = self.cloud.services.secrets.0.lock();
         Some(
             secrets[name].versions[secrets[name].labels.get(label)?]
                 .0
@@ -58,7 +58,7 @@ impl Secrets {
             .split_once(":secret:")
             .and_then(|(_, rest)| rest.strip_suffix("-AbCdEf"))
             .unwrap_or(id);
-        let mut secrets = self.0.locked();
+        let mut secrets = self.0.lock();
         let secret = secrets.get_mut(name).ok_or_else(missing)?;
         let seen = secret
             .history

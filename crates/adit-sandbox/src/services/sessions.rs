@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::api::Refusal;
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 use crate::session::{Document, Session};
 use crate::{Instance, Request};
 
@@ -38,7 +38,7 @@ pub(super) fn start(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refu
 
 pub(super) fn resume(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
     let id = request.required("SessionId")?;
-    match cloud.sessions.locked().get(id) {
+    match cloud.sessions.lock().get(id) {
         Some(session) => Ok(ticket(cloud, session)),
         // Both ways of saying that it is over.
         None if fastrand::bool() => Ok(json!({"SessionId": id})),
@@ -51,7 +51,7 @@ pub(super) fn resume(cloud: &Cloud, request: &Request) -> Result<Value, Refusal>
 
 pub(super) fn terminate(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
     let id = request.required("SessionId")?;
-    if let Some(session) = cloud.sessions.locked().remove(id) {
+    if let Some(session) = cloud.sessions.lock().remove(id) {
         session.end("");
     }
     Ok(json!({"SessionId": id}))

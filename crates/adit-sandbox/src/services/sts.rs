@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use crate::api::{Refusal, iso_time};
-use crate::cloud::{Cloud, Locked, random_hex};
+use crate::cloud::{Cloud, random_hex};
 use crate::signature::Key;
 use crate::{ACCOUNT, Request};
 
@@ -57,6 +57,6 @@ fn issue(cloud: &Cloud, role: &str, session: &str) -> Key {
             "arn:aws:sts::{ACCOUNT}:assumed-role/{role}/{session}"
         ))
     };
-    cloud.issued_keys.locked().push(key.clone());
+    cloud.issued_keys.lock().push(key.clone());
     key
 }

@@ -2,10 +2,11 @@
 //! oldest message resent, and input handled on the thread that reads.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -13,7 +14,6 @@ use tokio::time::{Instant, sleep, timeout};
 use super::handshake::{self, Cipher};
 use super::wire::{self, Received};
 use super::{Document, Session, ToAgent, command, port, terminal, until};
-use crate::cloud::Locked;
 
 pub(super) const READ_SIZE: usize = 1024;
 /// A read, a send and a sleep of 1 ms take the real agent this long.
@@ -77,7 +77,7 @@ impl Link {
             .filter(|_| matches!(kind, wire::DATA | wire::STDERR | wire::EXIT_CODE));
         let sealed = cipher.map(|cipher| cipher.seal(payload));
         let frame = {
-            let mut sending = self.sending.locked();
+            let mut sending = self.sending.lock();
             let sequence = sending.next;
             let frame = wire::output(sequence, kind, sealed.as_deref().unwrap_or(payload));
             sending.next += 1;
@@ -88,7 +88,7 @@ impl Link {
             }
             frame
         };
-        *self.session.last_data.locked() = Instant::now();
+        *self.session.last_data.lock() = Instant::now();
         self.session.to_client(frame).await;
     }
 
@@ -96,7 +96,7 @@ impl Link {
     pub async fn send_paced(&self, payload: &[u8]) {
         self.send(wire::DATA, payload).await;
         let next_read = {
-            let mut sending = self.sending.locked();
+            let mut sending = self.sending.lock();
             // Timers here tick once a millisecond, so one tick's lateness is made up for.
             sending.next_read = (sending.next_read + PACE).max(Instant::now() - PACE);
             sending.next_read
@@ -107,7 +107,7 @@ impl Link {
 
     /// How often the service has asked for a pause.
     pub fn pauses(&self) -> u64 {
-        self.sending.locked().pauses
+        self.sending.lock().pauses
     }
 
     async fn work(&self, document: &Document, mut input: Input) -> Outcome {
@@ -124,7 +124,7 @@ impl Link {
             } => command::run(self, line, *separate_output, input).await,
         };
         let drained = async {
-            while !self.sending.locked().unacknowledged.is_empty() {
+            while !self.sending.lock().unacknowledged.is_empty() {
                 sleep(Duration::from_millis(5)).await;
             }
         };
@@ -179,7 +179,7 @@ impl Link {
             ToAgent::Frame(frame, cut) => wire::read(&frame).filter(|_| !cut.is_cancelled())?,
             ToAgent::Pause | ToAgent::Resume => {
                 let paused = matches!(message, ToAgent::Pause);
-                self.sending.locked().pauses += u64::from(paused);
+                self.sending.lock().pauses += u64::from(paused);
                 pause(paused);
                 return None;
             }
@@ -188,7 +188,7 @@ impl Link {
         if frame.name == "acknowledge" {
             let body: Value = serde_json::from_slice(&frame.payload).ok()?;
             self.sending
-                .locked()
+                .lock()
                 .unacknowledged
                 .remove(&body["AcknowledgedMessageSequenceNumber"].as_i64()?);
         }
@@ -196,7 +196,7 @@ impl Link {
     }
 
     async fn process(&self, message: Received, deliver: &mpsc::Sender<(u32, Bytes)>) {
-        *self.session.last_data.locked() = Instant::now();
+        *self.session.last_data.lock() = Instant::now();
         let payload = match self.cipher.get() {
             // Acknowledged, and thrown away.
             _ if self.ready_at.get().is_none() && !handshake::REPLIES.contains(&message.kind) => {
@@ -217,7 +217,7 @@ impl Link {
             sleep(RESEND_INTERVAL).await;
             let overdue = self
                 .sending
-                .locked()
+                .lock()
                 .unacknowledged
                 .values_mut()
                 .next()

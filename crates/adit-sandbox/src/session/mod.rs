@@ -10,9 +10,10 @@ pub(crate) mod socket;
 mod terminal;
 mod wire;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::document::Document;
 use self::link::Link;
 use crate::Instance;
-use crate::cloud::{Cloud, Locked, random_hex};
+use crate::cloud::{Cloud, random_hex};
 
 /// How many messages the service holds for a side that is not reading.
 const RELAY_BUFFER: usize = 2048;
@@ -79,7 +80,7 @@ impl Session {
         });
         cloud
             .sessions
-            .locked()
+            .lock()
             .insert(session.id.clone(), Arc::clone(&session));
         tokio::spawn(Arc::clone(&session).live(document, from_client, boot));
         session
@@ -87,7 +88,7 @@ impl Session {
 
     /// Good for one socket, and only until the next is issued.
     pub fn new_token(&self) -> String {
-        self.token.locked().insert(random_hex(200)).clone()
+        self.token.lock().insert(random_hex(200)).clone()
     }
 
     pub fn end(&self, reason: &str) {
@@ -97,14 +98,14 @@ impl Session {
 
     pub fn cut(&self) {
         self.client
-            .locked()
+            .lock()
             .iter()
             .for_each(|client| client.cut.cancel());
     }
 
     pub fn silence(&self) {
         self.client
-            .locked()
+            .lock()
             .iter()
             .for_each(|client| client.silenced.cancel());
     }
@@ -127,14 +128,14 @@ impl Session {
             outcome = agent => self.end(&outcome.err().unwrap_or_default()),
         }
         self.end("");
-        self.cloud.sessions.locked().remove(&self.id);
+        self.cloud.sessions.lock().remove(&self.id);
         let reason = self.reason.get().map_or("", String::as_str);
         self.to_client(wire::channel_closed(&self.id, reason)).await;
-        self.client.locked().take();
+        self.client.lock().take();
     }
 
     async fn idle(&self) {
-        let deadline = || *self.last_data.locked() + self.cloud.config.idle_timeout;
+        let deadline = || *self.last_data.lock() + self.cloud.config.idle_timeout;
         while deadline() > Instant::now() {
             sleep_until(deadline()).await;
         }
@@ -142,7 +143,7 @@ impl Session {
 
     /// Lost if no socket is attached.
     async fn to_client(&self, frame: Bytes) {
-        let client = self.client.locked().clone();
+        let client = self.client.lock().clone();
         if let Some(client) = client {
             let _ = client.outgoing.send((self.arrival(), frame)).await;
         }

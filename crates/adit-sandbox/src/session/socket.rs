@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Client, RELAY_BUFFER, Session, ToAgent, until, wire};
 use crate::Request;
 use crate::api::Refusal;
-use crate::cloud::{Cloud, Locked};
+use crate::cloud::Cloud;
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
@@ -34,7 +34,7 @@ pub(crate) fn accept(
     upgrade: OnUpgrade,
 ) -> Result<Response<Bytes>, Refusal> {
     let id = request.path.rsplit('/').next().unwrap_or_default();
-    let session = cloud.sessions.locked().get(id).cloned();
+    let session = cloud.sessions.lock().get(id).cloned();
     let session = session.ok_or_else(|| {
         Refusal::new("DoesNotExistException", "There is no such session").status(404)
     })?;
@@ -69,7 +69,7 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
     };
     session
         .token
-        .locked()
+        .lock()
         .take_if(|token| opening["TokenValue"] == **token && !session.ended.is_cancelled())?;
 
     let (outgoing, mut queue) = mpsc::channel(RELAY_BUFFER);
@@ -84,7 +84,7 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
         cut: cut.clone(),
         silenced: silenced.clone(),
     };
-    if let Some(before) = session.client.locked().replace(client) {
+    if let Some(before) = session.client.lock().replace(client) {
         before.cut.cancel();
     }
     session.has_had_client.cancel();
@@ -118,7 +118,7 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
     drop(queue);
     if session
         .client
-        .locked()
+        .lock()
         .take_if(|client| client.outgoing.is_closed())
         .is_some()
     {

@@ -15,7 +15,6 @@ use tokio::process::Child;
 
 use super::link::{Input, Link, Outcome, READ_SIZE};
 use super::wire;
-use crate::cloud::Locked;
 
 const OUTPUT_DELAY: Duration = Duration::from_secs(1);
 const POWERSHELL: &str =
@@ -100,7 +99,7 @@ pub(super) fn log(link: &Link, output: &[u8]) {
         session
             .cloud
             .transcripts
-            .locked()
+            .lock()
             .entry(session.id.clone())
             .or_default()
             .extend(output);

@@ -2,12 +2,12 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write as _};
-use std::sync::Mutex;
 use std::time::Duration;
 
-use adit_core::{Error, Locked, Reporter, Result, text};
+use adit_core::{Error, Reporter, Result, text};
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 pub struct Console {
@@ -45,7 +45,7 @@ impl Console {
             // If stderr is closed there is nowhere to say so.
             let _ = writeln!(anstream::stderr(), "{line}");
         };
-        match &*self.status.locked() {
+        match &*self.status.lock() {
             Some(status) => status.suspend(write),
             None => write(),
         }
@@ -57,7 +57,7 @@ impl Console {
 
     /// Shows a bar in place of any spinner.
     pub fn bytes_done(&self, done: u64, total: u64) {
-        let mut status = self.status.locked();
+        let mut status = self.status.lock();
         if let Some(spinner) = status.take_if(|status| status.length().is_none()) {
             spinner.finish_and_clear();
         }
@@ -75,7 +75,7 @@ impl Console {
     }
 
     pub fn clear_progress(&self) {
-        if let Some(status) = self.status.locked().take() {
+        if let Some(status) = self.status.lock().take() {
             status.finish_and_clear();
         }
     }
@@ -93,7 +93,7 @@ impl Reporter for Console {
             spinner
         };
         self.status
-            .locked()
+            .lock()
             .get_or_insert_with(spinner)
             .set_message(text::printable(message));
     }
@@ -101,7 +101,7 @@ impl Reporter for Console {
     fn progress_done(&self) {
         if let Some(spinner) = self
             .status
-            .locked()
+            .lock()
             .take_if(|status| status.length().is_none())
         {
             spinner.finish_and_clear();
@@ -132,7 +132,7 @@ impl<'a> Narrator<'a> {
 impl Reporter for Narrator<'_> {
     fn progress(&self, message: &str) {
         self.console.progress(message);
-        let mut latest = self.latest.locked();
+        let mut latest = self.latest.lock();
         *latest = (
             message.to_owned(),
             if latest.0 == message { latest.1 + 1 } else { 1 },

@@ -1,4 +1,4 @@
-use adit_core::{Error, Locked, Result, duration, secret};
+use adit_core::{Error, Result, duration, secret};
 use adit_lambda::{Function, Invocation, Ledger, Payload};
 use adit_tfplugin::{Attr, CreateError, Map, Resource, block};
 
@@ -144,7 +144,7 @@ impl Resource<Adit> for LambdaInvocation {
             self.payload_wo.clone(),
             self.secret_env.clone(),
         );
-        let mut planned = provider.ledger_payloads.locked();
+        let mut planned = provider.ledger_payloads.lock();
         if *planned.entry(ledger.key(&function)).or_insert(own.clone()) == own {
             return Ok(());
         }

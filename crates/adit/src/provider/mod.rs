@@ -12,12 +12,13 @@ mod tunnel;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use adit_aws::{Aws, Options};
 use adit_core::{Error, Result, Silent};
 use adit_remote::{Remote, Settings};
 use adit_tfplugin::{Diagnostic, Provider, Server, Typed};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use adit_core::{Error, ExposeSecret, Locked, Reporter, duration, secret};
+use adit_core::{Error, ExposeSecret, Reporter, duration, secret};
 use adit_password::{
     Outcome, Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted,
 };
@@ -143,7 +143,7 @@ impl Password {
             )
             .await
             .diagnose()?;
-        call.provider.fresh_versions.locked().extend(
+        call.provider.fresh_versions.lock().extend(
             report
                 .version_id
                 .clone()
@@ -275,7 +275,7 @@ impl Ephemeral<Adit> for CurrentPassword {
             remote(call).await?,
             self.secret_id.text().unwrap_or_default(),
         );
-        let version = call.provider.fresh_versions.locked().get(id).cloned();
+        let version = call.provider.fresh_versions.lock().get(id).cloned();
         let (username, password) =
             adit_password::current_login(remote.aws(), id, version.as_deref())
                 .await

@@ -1,10 +1,11 @@
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use adit_remote::Target;
 use adit_remote::forward::{Forward, Route};
 use adit_remote::tunnel::{Listen, reachable};
 use adit_tfplugin::{Attr, DataSource, Diagnostic, Ephemeral, block};
+use parking_lot::Mutex;
 
 use super::Adit;
 use super::support::{

@@ -62,7 +62,10 @@ pub fn reporter(call: &Call) -> Arc<CallReporter> {
 
 /// For what stays open after its call: a failed provisioner or Ctrl-C ends the run without any
 /// further diagnostics, so a terminal, if there is one, is told at once.
-pub struct LiveReporter(pub Arc<CallReporter>, pub std::sync::Mutex<Option<String>>);
+pub struct LiveReporter(
+    pub Arc<CallReporter>,
+    pub parking_lot::Mutex<Option<String>>,
+);
 
 impl Reporter for LiveReporter {
     fn progress(&self, message: &str) {
@@ -72,7 +75,9 @@ impl Reporter for LiveReporter {
     fn warn(&self, warning: &Error) {
         self.0.warn(warning);
         let line = text::printable(&warning.one_line());
-        let is_repeat = adit_core::Locked::locked(&self.1)
+        let is_repeat = self
+            .1
+            .lock()
             .replace(line.clone())
             .is_some_and(|last| last == line);
         if !is_repeat
