@@ -9,7 +9,7 @@ type Failure<E> = SdkError<E, HttpResponse>;
 
 /// Explains a failed call. `action` is its IAM action, such as `ssm:StartSession`.
 ///
-/// The kind is never [`ErrorKind::OutcomeUnknown`]: only the caller knows whether a repeat does
+/// The error records no effect: only the caller knows whether a repeat does
 /// harm, and asks [`never_sent`].
 pub fn explain<E>(action: &str, failure: &Failure<E>) -> Error
 where

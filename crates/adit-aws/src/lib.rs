@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result};
+use adit_core::{Cause, Error, ErrorKind, Result};
 use aws_config::identity::IdentityCache;
 use aws_config::retry::RetryConfig;
 use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
@@ -89,10 +89,12 @@ impl Aws {
         let base = Box::pin(loader.load()).await;
         let region = base.region().filter(|region| !region.as_ref().is_empty());
         let region = region.cloned().ok_or_else(|| {
-            Error::new(ErrorKind::Credentials, "no AWS region is set").hint(
-                "Set AWS_REGION, give --region (or `region` in the provider block), or add a \
+            Error::new(ErrorKind::Credentials, "no AWS region is set")
+                .with_cause(Cause::Region)
+                .hint(
+                    "Set AWS_REGION, give --region (or `region` in the provider block), or add a \
                  region to the profile.",
-            )
+                )
         })?;
         options::check_region(region.as_ref()).map_err(|error| {
             error.with_kind(ErrorKind::Credentials).detail(format!(

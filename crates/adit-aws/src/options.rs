@@ -64,6 +64,7 @@ pub(crate) fn check_region(region: &str) -> Result<()> {
             .all(|c| c.is_ascii_alphanumeric() || c == '-')
     {
         return Err(Error::usage(format!("{region:?} is not an AWS region"))
+            .with_cause(Cause::Region)
             .hint("A region looks like eu-west-1, with no quotes around it."));
     }
     Ok(())

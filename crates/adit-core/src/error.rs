@@ -9,35 +9,43 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failure as a user reads it: what failed, why, and what to do next.
 ///
 /// The command line prints the parts in that order, and the provider turns them into a diagnostic.
-/// It is plain text and cheap to clone, since one lost session fails everything that was using it.
+/// Code decides by [`kind`](Self::kind), [`effect`](Self::effect) and [`cause`](Self::cause), and
+/// never by the text. It is cheap to clone, since one lost session fails everything that was using it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
+    effect: Effect,
+    cause: Option<Cause>,
     summary: String,
     details: Vec<String>,
     hints: Vec<String>,
 }
 
 impl Error {
-    /// The summary is one line without a full stop, starting in lower case.
+    /// Creates an error that had no [`Effect`]. The summary is one line without a full stop,
+    /// starting in lower case.
     pub fn new(kind: ErrorKind, summary: impl Into<String>) -> Self {
         Self {
             kind,
+            effect: Effect::None,
+            cause: None,
             summary: summary.into(),
             details: Vec::new(),
             hints: Vec::new(),
         }
     }
 
+    /// Creates an error of kind [`ErrorKind::Usage`].
     pub fn usage(summary: impl Into<String>) -> Self {
         Self::new(ErrorKind::Usage, summary)
     }
 
+    /// Creates an error of kind [`ErrorKind::Failed`].
     pub fn failed(summary: impl Into<String>) -> Self {
         Self::new(ErrorKind::Failed, summary)
     }
 
-    /// `summary: cause: the cause's cause`.
+    /// Wraps another library's error, as `summary: cause: the cause's cause`.
     pub fn caused(summary: impl fmt::Display, cause: &dyn std::error::Error) -> Self {
         Self::failed(format!("{summary}: {}", chain(cause)))
     }
@@ -51,9 +59,18 @@ impl Error {
         self
     }
 
-    /// Adds a next step, as a whole sentence.
+    /// Adds a next step, as a whole sentence, unless the error already gives it.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
-        self.hints.push(hint.into());
+        let hint = hint.into();
+        if !self.hints.contains(&hint) {
+            self.hints.push(hint);
+        }
+        self
+    }
+
+    /// Drops the next steps, for a caller that knows better ones.
+    pub fn without_hints(mut self) -> Self {
+        self.hints.clear();
         self
     }
 
@@ -63,8 +80,21 @@ impl Error {
         self
     }
 
+    /// Replaces the kind.
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
+        self
+    }
+
+    /// Records how far the work had come.
+    pub fn with_effect(mut self, effect: Effect) -> Self {
+        self.effect = effect;
+        self
+    }
+
+    /// Records a cause that some caller acts on.
+    pub fn with_cause(mut self, cause: Cause) -> Self {
+        self.cause = Some(cause);
         self
     }
 
@@ -77,7 +107,7 @@ impl Error {
         self
     }
 
-    /// All of it, for the places where a protocol has room for one line.
+    /// Returns all the parts as sentences, for the places where a protocol has room for one line.
     pub fn one_line(&self) -> String {
         let parts = std::iter::once(&self.summary)
             .chain(&self.details)
@@ -88,18 +118,32 @@ impl Error {
         sentences.join(" ").replace('\n', " ")
     }
 
+    /// Returns the sort of failure that this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
+    /// Returns whether the work ran, which is a separate question from why it failed.
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// Returns the particular cause, if it is one that code needs to recognise.
+    pub fn cause(&self) -> Option<Cause> {
+        self.cause
+    }
+
+    /// Returns the line that says what failed.
     pub fn summary(&self) -> &str {
         &self.summary
     }
 
+    /// Returns the evidence.
     pub fn details(&self) -> &[String] {
         &self.details
     }
 
+    /// Returns the next steps.
     pub fn hints(&self) -> &[String] {
         &self.hints
     }
@@ -120,7 +164,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// What a caller may decide on: the exit code, whether waiting helps, whether a plan can go on.
+/// The sort of a failure. It decides the exit code, whether waiting helps and whether a plan can go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The arguments are wrong, whatever the state of the world.
@@ -131,18 +175,43 @@ pub enum ErrorKind {
     Denied,
     /// The thing that was named does not exist, or not yet.
     NotFound,
-    /// An instance or service cannot be reached now. Nothing was done.
+    /// An instance or service cannot be reached now.
     Unreachable,
     /// The user's own time limit passed, and the work was ended.
     TimedOut,
     /// The user asked to stop, and the work was ended.
     Interrupted,
-    /// A request may have arrived, and nothing shows whether it ran. It must not be sent again.
-    OutcomeUnknown,
+    /// Any other failure.
     Failed,
 }
 
-/// An error and its sources on one line, without the repeats that wrappers tend to add.
+/// How far the user's work (a command, a call, a password change) had come when it failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    /// It was never started, so it is safe to try again.
+    None,
+    /// It was started, and is known to be over.
+    Started,
+    /// It may have run, or may still be running. It must not be sent again.
+    Unknown,
+}
+
+/// The causes that code tells apart within one [`ErrorKind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// No AWS region is set, or the one that is set is not valid.
+    Region,
+    /// The machine is booting, stopped or unknown, so no session could be started.
+    NotConnected,
+    /// A session was started, and the machine never answered in it.
+    NoAnswer,
+    /// A path on the machine does not exist.
+    NoSuchFile,
+    /// A local port or socket could not be opened.
+    CannotListen,
+}
+
+/// Returns an error and its sources on one line, without the repeats that wrappers tend to add.
 pub fn chain(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     let mut source = error.source();

@@ -4,6 +4,7 @@
 //! This crate knows nothing of AWS, Terraform or the terminal. It is internal to adit and offers no
 //! stable interface.
 
+mod backoff;
 pub mod duration;
 mod error;
 mod mask;
@@ -11,7 +12,8 @@ mod report;
 pub mod secret;
 pub mod text;
 
-pub use error::{Error, ErrorKind, Result, chain};
+pub use backoff::Backoff;
+pub use error::{Cause, Effect, Error, ErrorKind, Result, chain};
 pub use mask::Masker;
 pub use report::{Reporter, SharedReporter, Silent};
 pub use secrecy::{ExposeSecret, SecretString};

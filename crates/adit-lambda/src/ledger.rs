@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, Service, explain};
-use adit_core::{Error, ErrorKind, Reporter, Result};
+use adit_core::{Effect, Error, ErrorKind, Reporter, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_sdk_ssm::types::ParameterType;
 use serde::{Deserialize, Serialize};
@@ -216,7 +216,7 @@ impl Book {
             parameter,
             ..
         } = self;
-        let (kind, what) = match serde_json::from_str::<Record>(text)
+        let (effect, what) = match serde_json::from_str::<Record>(text)
             .ok()
             .filter(|record| record.format == FORMAT)
         {
@@ -242,23 +242,20 @@ impl Book {
                 state: State::Failed,
                 started,
                 ..
-            }) => (
-                ErrorKind::Failed,
-                format!("a call at {started} that failed"),
-            ),
+            }) => (Effect::None, format!("a call at {started} that failed")),
             Some(Record { started, .. }) => (
-                ErrorKind::OutcomeUnknown,
+                Effect::Unknown,
                 format!("a call at {started} whose outcome is unknown"),
             ),
             None => (
-                ErrorKind::Failed,
+                Effect::None,
                 format!("a record in {parameter} that this version of adit cannot read"),
             ),
         };
-        Err(Error::new(
-            kind,
-            format!("{function} was not called: the ledger shows {what}"),
-        )
+        Err(Error::failed(format!(
+            "{function} was not called: the ledger shows {what}"
+        ))
+        .with_effect(effect)
         .hint(function.log_hint())
         .hint(self.how_to_allow()))
     }

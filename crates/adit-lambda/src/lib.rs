@@ -12,7 +12,7 @@ mod payload;
 use std::time::Duration;
 
 use adit_aws::Aws;
-use adit_core::{Error, ErrorKind, Reporter, Result};
+use adit_core::{Effect, Error, ErrorKind, Reporter, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Failure;
@@ -43,7 +43,7 @@ pub struct Reply {
 }
 
 impl Invocation {
-    /// An error of kind [`ErrorKind::OutcomeUnknown`] means that the function may have run.
+    /// An error with [`Effect::Unknown`] means that the function may have run.
     pub async fn run(
         &self,
         aws: &Aws,
@@ -109,9 +109,9 @@ impl Invocation {
         }
         outcome.map_err(|failure| match failure {
             Failure::NotStarted(error) => not_started(error),
-            Failure::Failed(error, _) => error,
+            Failure::Failed(error, _) => error.with_effect(Effect::Started),
             Failure::Unknown(error) => error
-                .with_kind(ErrorKind::OutcomeUnknown)
+                .with_effect(Effect::Unknown)
                 .context(format!("it is unknown whether {} ran", self.function))
                 .detail("The request may have arrived, so adit did not send it again.")
                 .hint(self.function.log_hint()),

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use adit_aws::Aws;
-use adit_core::{Error, ErrorKind, Masker, Reporter, Result, SecretString, duration};
+use adit_core::{Effect, Error, ErrorKind, Masker, Reporter, Result, SecretString, duration};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -137,7 +137,9 @@ impl Rotation {
         };
         reporter.progress_done();
         let interruption = || {
-            Error::new(ErrorKind::OutcomeUnknown, "the rotation was interrupted").hint(RUN_AGAIN)
+            Error::new(ErrorKind::Interrupted, "the rotation was interrupted")
+                .with_effect(Effect::Unknown)
+                .hint(RUN_AGAIN)
         };
         outcome
             .unwrap_or_else(|| Err(interruption()))

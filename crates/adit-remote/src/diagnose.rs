@@ -1,7 +1,7 @@
 //! Why an instance cannot be reached: each step of the way is checked, up to the first that fails.
 
 use adit_aws::{Aws, Options};
-use adit_core::{Error, ErrorKind, SharedReporter};
+use adit_core::{Cause, Error, ErrorKind, SharedReporter};
 use adit_session::handshake::Version;
 
 use crate::session::Request;
@@ -40,7 +40,7 @@ pub async fn diagnose(
         }
         Err(error) => Err(Failure {
             cause: match error.kind() {
-                _ if error.summary().contains("AWS region") => "aws-region",
+                _ if error.cause() == Some(Cause::Region) => "aws-region",
                 ErrorKind::Unreachable => "aws-network",
                 _ => "aws-credentials",
             },
@@ -104,6 +104,14 @@ impl Remote {
                 )),
                 Err(error) if error.kind() == ErrorKind::Denied => {
                     denials.push(error.context(format!("{purpose} are not allowed")))
+                }
+                // Its hint is to run this very check.
+                Err(error) if error.cause() == Some(Cause::NotConnected) => {
+                    return Err(step("session-failed")(
+                        error
+                            .without_hints()
+                            .hint("If it is still booting, wait and check again."),
+                    ));
                 }
                 Err(error) => return Err(step("session-failed")(error)),
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Masker, Result};
+use adit_core::{Effect, Error, ErrorKind, Masker, Result};
 
 use crate::runner::{Capture, Command, Streams};
 use crate::{Host, Wait};
@@ -32,8 +32,8 @@ impl Host {
                 .detail(said)
                 .hint("The user needs to be root, or to be allowed sudo without a password."));
             }
-            Err(error) if matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Failed) => {
-            }
+            Err(error)
+                if error.effect() == Effect::Unknown || error.kind() == ErrorKind::Failed => {}
             Err(error) => return Err(error),
         }
         let wait = Wait::new(patience);

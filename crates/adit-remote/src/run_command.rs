@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use adit_aws::{explain, is_throttling, never_sent};
-use adit_core::{Error, ErrorKind, Result, duration};
+use adit_core::{Effect, Error, ErrorKind, Result, duration};
 use aws_sdk_ssm::types::{CommandInvocation, CommandStatus};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -87,7 +87,7 @@ impl Remote {
             .clamp(SHORTEST_TIMEOUT, Duration::from_hours(48));
         let id = self.send_command(job, limit).await?;
         let unknown = |error: Error| {
-            error.with_kind(ErrorKind::OutcomeUnknown).hint(format!(
+            error.with_effect(Effect::Unknown).hint(format!(
                 "See `aws ssm list-command-invocations --command-id {id}`."
             ))
         };
@@ -136,7 +136,7 @@ impl Remote {
         );
         let unknown = |error: Error| {
             error
-                .with_kind(ErrorKind::OutcomeUnknown)
+                .with_effect(Effect::Unknown)
                 .detail("It is unknown whether the command was sent.")
                 .hint("Look for it in `aws ssm list-commands`.")
         };
@@ -279,17 +279,16 @@ impl Remote {
             ("ExecutionTimedOut", _) => Err(Error::new(
                 ErrorKind::TimedOut,
                 "the command did not finish in time",
-            )),
+            )
+            .with_effect(Effect::Started)),
             ("Undeliverable" | "Terminated" | "InvalidPlatform" | "AccessDenied", _) => {
                 Err(Error::new(
                     ErrorKind::Unreachable,
                     format!("Run Command did not start it: {details}"),
                 ))
             }
-            _ => Err(Error::new(
-                ErrorKind::OutcomeUnknown,
-                format!("Run Command reports {details}"),
-            )),
+            _ => Err(Error::failed(format!("Run Command reports {details}"))
+                .with_effect(Effect::Unknown)),
         };
         Outcome {
             instance,

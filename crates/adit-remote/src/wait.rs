@@ -7,30 +7,35 @@ use tokio::time::{Instant, sleep};
 
 use crate::Remote;
 
-pub(crate) const HINT: &str =
-    "If it is still booting, give it time with --wait 5m (in Terraform, `wait`).";
+const HINT: &str = "If it is still booting, give it time with --wait 5m (in Terraform, `wait`).";
 
 /// One deadline for all the steps that reach an instance.
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
     start: Instant,
-    length: Duration,
+    /// `None` where the user has no say in it.
+    length: Option<Duration>,
 }
 
 impl Wait {
     pub fn new(length: Duration) -> Self {
         Self {
             start: Instant::now(),
-            length,
+            length: Some(length),
         }
     }
 
     pub fn none() -> Self {
-        Self::new(Duration::ZERO)
+        Self {
+            start: Instant::now(),
+            length: None,
+        }
     }
 
     pub fn left(self) -> Duration {
-        self.length.saturating_sub(self.start.elapsed())
+        self.length
+            .unwrap_or_default()
+            .saturating_sub(self.start.elapsed())
     }
 
     /// Sleeps before another attempt, or gives `error` back once the time is up.
@@ -40,11 +45,14 @@ impl Wait {
         awaited: &str,
         error: Error,
     ) -> Result<(), Error> {
-        if self.length.is_zero() {
+        let Some(length) = self.length else {
+            return Err(error);
+        };
+        if length.is_zero() {
             return Err(error.hint(HINT));
         }
         if self.left().is_zero() {
-            return Err(error.detail(format!("Waited {}.", duration::format(self.length))));
+            return Err(error.detail(format!("Waited {}.", duration::format(length))));
         }
         remote.reporter.progress(&format!("waiting for {awaited}"));
         let interval =

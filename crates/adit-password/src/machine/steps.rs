@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use adit_core::{Error, ErrorKind, Result};
+use adit_core::{Effect, Error, Result};
 
 use super::confirm::Verdict;
 use super::{Machine, Next, View};
@@ -383,12 +383,10 @@ impl<B: Backend> Machine<'_, B> {
 }
 
 fn unfinished(target: &Target, error: Error) -> Error {
-    let error = error.with_kind(ErrorKind::OutcomeUnknown).detail(format!(
-        "The rotation is unfinished. Whichever password {target} has is in the secret, as AWSCURRENT or AWSPENDING."
-    ));
-    if error.hints().iter().any(|hint| hint == crate::RUN_AGAIN) {
-        error
-    } else {
-        error.hint(crate::RUN_AGAIN)
-    }
+    error
+        .with_effect(Effect::Unknown)
+        .detail(format!(
+            "The rotation is unfinished. Whichever password {target} has is in the secret, as AWSCURRENT or AWSPENDING."
+        ))
+        .hint(crate::RUN_AGAIN)
 }

@@ -5,7 +5,7 @@ use std::io::Cursor;
 use std::pin::pin;
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Masker, Result};
+use adit_core::{Cause, Error, ErrorKind, Masker, Result};
 
 use super::RemotePath;
 use crate::Host;
@@ -111,7 +111,9 @@ impl Script {
                 output.truncate(length);
                 return Ok(output);
             }
-            Ok(MISSING_STATUS) => Error::new(ErrorKind::NotFound, MISSING),
+            Ok(MISSING_STATUS) => {
+                Error::new(ErrorKind::NotFound, MISSING).with_cause(Cause::NoSuchFile)
+            }
             Ok(status) => explain(status, &said),
             Err(error) => error,
         };
@@ -120,7 +122,7 @@ impl Script {
 }
 
 pub(super) fn is_missing(error: &Error) -> bool {
-    error.kind() == ErrorKind::NotFound && error.summary().ends_with(MISSING)
+    error.cause() == Some(Cause::NoSuchFile)
 }
 
 fn explain(status: u8, said: &str) -> Error {

@@ -92,11 +92,7 @@ impl Forward {
             cause.summary()
         );
         let mut warning = Error::new(cause.kind(), summary).detail(cause.details().join("\n"));
-        for hint in cause
-            .hints()
-            .iter()
-            .filter(|hint| *hint != crate::wait::HINT)
-        {
+        for hint in cause.hints() {
             warning = warning.hint(hint);
         }
         self.warn(&warning.detail(format!(

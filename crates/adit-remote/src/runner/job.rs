@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Reporter, Result};
+use adit_core::{Effect, Error, ErrorKind, Reporter, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, Semaphore, SetOnce, mpsc};
 use tokio::time::{sleep, timeout};
@@ -150,9 +150,9 @@ impl Job {
         let outcome = match stop {
             None => Ok(status),
             Some(Stop::ReaderGone) => Ok(BROKEN_PIPE_STATUS),
-            Some(Stop::Failed(error)) => {
-                Err(error.detail("The command had started, and was ended."))
-            }
+            Some(Stop::Failed(error)) => Err(error
+                .with_effect(Effect::Started)
+                .detail("The command had started, and was ended.")),
         };
         (outcome, Some(runner))
     }
@@ -334,14 +334,11 @@ fn silent() -> Error {
     Error::new(ErrorKind::Unreachable, "the instance has stopped answering")
 }
 
-const NEVER_STARTED: &str = "The command was never started.";
-
+/// Tells the user that `error` came before any of the command was sent.
 pub fn never_started(error: Error) -> Error {
-    error.detail(NEVER_STARTED)
-}
-
-pub fn was_never_started(error: &Error) -> bool {
-    error.details().iter().any(|detail| detail == NEVER_STARTED)
+    error
+        .with_effect(Effect::None)
+        .detail("The command was never started.")
 }
 
 fn lost(error: Error, status: Option<&u8>, stop: Option<Stop>) -> Error {
@@ -350,11 +347,15 @@ fn lost(error: Error, status: Option<&u8>, stop: Option<Stop>) -> Error {
         _ => error,
     };
     match status {
-        Some(status) => error.with_kind(ErrorKind::Failed).detail(format!(
-            "The command exited with code {status}, but its output is incomplete."
-        )),
+        Some(status) => error
+            .with_kind(ErrorKind::Failed)
+            .with_effect(Effect::Started)
+            .detail(format!(
+                "The command exited with code {status}, but its output is incomplete."
+            )),
         None => error
-            .with_kind(ErrorKind::OutcomeUnknown)
+            .with_kind(ErrorKind::Failed)
+            .with_effect(Effect::Unknown)
             .detail(
                 "The command's outcome is unknown: it was started, and may have finished or not.",
             )

@@ -19,7 +19,7 @@ use adit_core::{Error, ErrorKind, Result, duration};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::command::Command;
-pub use self::job::{never_started, was_never_started};
+pub use self::job::never_started;
 pub use self::output::{Capture, Captured};
 pub(crate) use self::pool::{Lease, Pool};
 pub use self::shell::quote;
@@ -86,7 +86,7 @@ impl Host {
 
     /// Runs the command once, and returns its exit status: 128 + n after signal n.
     ///
-    /// An error of kind [`ErrorKind::OutcomeUnknown`] means that it may have run, or may still be running.
+    /// An error with [`Effect::Unknown`] means that it may have run, or may still be running.
     pub async fn run(&self, command: &Command, streams: Streams<'_>) -> Result<u8> {
         self.run_until(command, streams, pending()).await
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use adit_aws::{explain, is_expired, is_throttling, never_sent};
-use adit_core::{Error, ErrorKind, Result, duration};
+use adit_core::{Cause, Error, ErrorKind, Result, duration};
 use aws_sdk_ssm::error::ProvideErrorMetadata;
 use aws_sdk_ssm::types::ConnectionStatus;
 use tokio::sync::{Mutex, oneshot};
@@ -223,7 +223,7 @@ impl Remote {
             "{instance} is not connected to Session Manager in {} (TargetNotConnected)",
             self.aws().region()
         );
-        Error::new(ErrorKind::Unreachable, summary)
+        Error::new(ErrorKind::Unreachable, summary).with_cause(Cause::NotConnected)
             .detail("AWS says this of an instance that is booting or stopped, and also of a wrong id, region or account.")
             .hint(format!("Run `adit doctor --target {instance}`."))
     }

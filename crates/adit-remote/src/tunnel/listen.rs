@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use adit_core::{Error, Result};
+use adit_core::{Cause, Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -39,7 +39,9 @@ impl Listen {
                 }
                 _ => "Give an address of this computer, such as 127.0.0.1.",
             };
-            Error::caused(format!("cannot listen on {host}:{port}"), &error).hint(hint)
+            Error::caused(format!("cannot listen on {host}:{port}"), &error)
+                .with_cause(Cause::CannotListen)
+                .hint(hint)
         };
         let addresses = tokio::net::lookup_host((host.as_str(), *port))
             .await

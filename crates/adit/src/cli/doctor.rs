@@ -120,17 +120,8 @@ impl Args {
             .collect();
         let mut findings = Vec::new();
         if let Some(failure) = &diagnosis.failure {
-            let (error, fix) = (
-                &failure.error,
-                failure
-                    .error
-                    .hints()
-                    .iter()
-                    .filter(|hint| !hint.contains("adit doctor"))
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            );
+            let error = &failure.error;
+            let fix = error.hints().join(" ");
             let evidence = format!("{}. {}", error.summary(), error.details().join(" "))
                 .trim_end()
                 .to_owned();

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use adit_core::{Error, ErrorKind};
+use adit_core::{Effect, Error, ErrorKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -44,20 +44,19 @@ impl Codes {
         }
     }
 
+    /// Returns the code for arguments that cannot be parsed.
     pub fn usage(self) -> Exit {
-        self.of_kind(ErrorKind::Usage)
+        self.failure(&Error::usage("the arguments are not valid"))
     }
 
+    /// Returns the code for a failure of adit's own.
     pub fn failure(self, error: &Error) -> Exit {
-        self.of_kind(error.kind())
-    }
-
-    fn of_kind(self, kind: ErrorKind) -> Exit {
-        match (self, kind) {
-            (Self::PassedThrough, ErrorKind::TimedOut) => Exit::Code(124),
+        let is_unknown = error.effect() == Effect::Unknown;
+        match (self, error.kind()) {
+            (Self::PassedThrough, ErrorKind::TimedOut) if !is_unknown => Exit::Code(124),
             (Self::PassedThrough, _) => Exit::Code(255),
+            (Self::Own, _) if is_unknown => Exit::Code(3),
             (Self::Own, ErrorKind::Usage) => Exit::Code(2),
-            (Self::Own, ErrorKind::OutcomeUnknown) => Exit::Code(3),
             (Self::Own, _) => Exit::Failure,
         }
     }

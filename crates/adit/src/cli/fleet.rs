@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
-use adit_core::{Error, ErrorKind, Reporter, Result};
+use adit_core::{Effect, Error, ErrorKind, Reporter, Result};
 use adit_remote::run_command::{Job, Outcome};
 use adit_remote::runner::{Capture, Command, Streams};
 use adit_remote::{Host, InstanceId, Login, Remote, Wait};
@@ -196,7 +196,8 @@ async fn show(instance: &InstanceId, text: &str, stream: impl AsyncWrite + Unpin
 fn written(outcome: io::Result<()>) -> Result<()> {
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::caused("cannot keep the command's output", &error))
+            Err(Error::caused("cannot keep the command's output", &error)
+                .with_effect(Effect::Started))
         }
         _ => Ok(()),
     }
@@ -270,14 +271,9 @@ fn report(outcomes: &[Outcome], fleet: &FleetArgs, console: &Console) -> Result<
     {
         let (state, code) = match status {
             Ok(code) => ("exited", *code),
+            Err(error) if error.effect() == Effect::Unknown => ("unknown", 255),
+            Err(error) if error.effect() == Effect::None => ("not-started", 255),
             Err(error) if error.kind() == ErrorKind::TimedOut => ("timed-out", 124),
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => ("unknown", 255),
-            Err(error)
-                if error.kind() == ErrorKind::Unreachable
-                    || adit_remote::runner::was_never_started(error) =>
-            {
-                ("not-started", 255)
-            }
             Err(error) if error.kind() == ErrorKind::Interrupted => ("ended-early", 255),
             Err(_) => ("failed", 255),
         };

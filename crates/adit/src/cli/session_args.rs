@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{ErrorKind, Result};
+use adit_core::{Effect, ErrorKind, Result};
 use adit_remote::{Remote, Settings};
 
 use super::aws_args::AwsArgs;
@@ -67,7 +67,7 @@ impl SessionArgs {
                 remote.interrupt();
                 tokio::select! {
                     outcome = &mut work, if matches!(on_signal, OnSignal::Interrupt) => match outcome {
-                        Err(error) if error.kind() != ErrorKind::Interrupted => console.error(&error),
+                        Err(error) if error.kind() != ErrorKind::Interrupted || error.effect() == Effect::Unknown => console.error(&error),
                         _ => {}
                     },
                     _ = signals.next(), if matches!(on_signal, OnSignal::Interrupt) => {}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use adit_core::{Error, Reporter, Result};
+use adit_core::{Cause, Error, Reporter, Result};
 use adit_remote::forward::{Connection, Mux};
 use adit_remote::session::{Established, PortMode, Session};
 use adit_remote::tunnel::{self, Listen};
@@ -57,7 +57,9 @@ async fn listen(
     id: &str,
     console: &Console,
 ) -> Result<(Listener, Option<tempfile::TempPath>)> {
-    let refuse = |error: std::io::Error| Error::caused("cannot listen", &error);
+    let refuse = |error: std::io::Error| {
+        Error::caused("cannot listen", &error).with_cause(Cause::CannotListen)
+    };
     if let Some(path) = established
         .property("localUnixSocket")
         .filter(|_| established.property("localConnectionType") == Some("unix"))

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use adit_aws::{Aws, Options, Service};
-use adit_core::{Error, Result};
+use adit_core::{Cause, Error, Result};
 use adit_remote::forward::Connection;
 use adit_remote::session::{Output, PortMode, Session, Ticket};
 use adit_remote::{Remote, Settings};
@@ -43,7 +43,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         // basti looks for "address already in use" on stdout.
-        if error.summary().starts_with("cannot listen") {
+        if error.cause() == Some(Cause::CannotListen) {
             let _ = console.data(format!(
                 "Cannot perform start session: {}",
                 error.summary().to_lowercase()

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result, duration, secret};
+use adit_core::{Effect, Error, Result, duration, secret};
 use adit_remote::Host;
-use adit_remote::runner::{Capture, Captured, Command, Streams, was_never_started};
+use adit_remote::runner::{Capture, Captured, Command, Streams};
 use adit_tfplugin::{Attr, CreateError, List, Map, Resource, block};
 use serde::{Deserialize, Serialize};
 
@@ -129,8 +129,9 @@ impl Exec {
             Ok(code) => Error::failed(format!(
                 "the {what} failed on {} with exit code {code}",
                 host.instance()
-            )),
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => error
+            ))
+            .with_effect(Effect::Started),
+            Err(error) if error.effect() == Effect::Unknown => error
                 .clone()
                 .context(format!("the {what}'s outcome is unknown")),
             Err(error) => error.clone(),
@@ -174,7 +175,7 @@ impl Exec {
         // Not in the private state, which Terraform drops when it replaces a tainted resource.
         self.succeeded = Attr::Known(verdict.is_ok());
         match verdict {
-            Err(error) if was_never_started(&error) => Err(diagnostic(&error).into()),
+            Err(error) if error.effect() == Effect::None => Err(diagnostic(&error).into()),
             Err(error) => Err(CreateError::Tainted(diagnostic(&error))),
             Ok(()) if self.reboot == Attr::Known(true) => {
                 let rebooted = host.reboot(wait.max(SHORTEST_REBOOT_WAIT)).await;
