@@ -12,6 +12,7 @@ mod fleet;
 mod harness;
 mod install;
 mod lambda;
+mod messages;
 mod official_tools;
 mod password;
 mod provider_resources;

@@ -1,6 +1,6 @@
 //! What a process printed, with assertions that show all of it when they fail.
 
-use std::fmt;
+use std::fmt::{self, Write as _};
 use std::process::ExitStatus;
 
 #[derive(Clone)]
@@ -69,6 +69,28 @@ impl Output {
 
     pub fn stderr_text(&self) -> String {
         String::from_utf8_lossy(&self.stderr).into_owned()
+    }
+
+    /// Returns the exit code and each stream under its own heading, as text for a snapshot.
+    pub fn snapshot(&self) -> String {
+        let status = match (self.code(), self.status) {
+            (Some(code), _) => format!("exit code: {code}"),
+            (None, Some(status)) => status.to_string(),
+            (None, None) => "still running".to_owned(),
+        };
+        let mut text = format!("{status}\n");
+        for (name, stream) in [
+            ("stdout", self.stdout_text()),
+            ("stderr", self.stderr_text()),
+        ] {
+            writeln!(text, "----- {name} -----").unwrap();
+            // insta would drop a carriage return before a line feed.
+            text.push_str(&stream.replace('\r', "\\r"));
+            if !stream.is_empty() && !stream.ends_with('\n') {
+                text.push_str("[no line ending]\n");
+            }
+        }
+        text
     }
 
     /// Stdout as one JSON value.
