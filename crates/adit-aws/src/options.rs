@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, Result, SecretString};
+use adit_core::{Cause, Error, Result, SecretString};
 use serde::{Deserialize, Serialize};
 
 use crate::handover::exposed;
