@@ -97,8 +97,15 @@ impl Request {
     }
 
     /// One page of `items`, under the key `name`, with a `NextToken` if there are more.
-    pub(crate) fn page(&self, name: &str, items: Vec<Value>, usual: u64) -> Result<Value, Refusal> {
-        let size = self.parameters["MaxResults"].as_u64().unwrap_or(usual);
+    pub(crate) fn page(
+        &self,
+        name: &str,
+        items: Vec<Value>,
+        default_size: u64,
+    ) -> Result<Value, Refusal> {
+        let size = self.parameters["MaxResults"]
+            .as_u64()
+            .unwrap_or(default_size);
         let start = self.text("NextToken").map_or(Ok(0), str::parse::<usize>);
         let (Ok(start), Ok(size @ 1..=50)) = (start, usize::try_from(size)) else {
             return Err(Refusal::invalid("MaxResults or NextToken is not valid"));

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::services::Services;
 use crate::session::Session;
+use crate::session::habits::Habits;
 use crate::signature::Key;
 use crate::{ACCOUNT, Config, Fault, Instance, Request};
 
@@ -25,9 +26,13 @@ pub(crate) struct Cloud {
     pub interceptor: Mutex<Option<Interceptor>>,
     pub requests: Mutex<Vec<Request>>,
     pub instances: Vec<Arc<Instance>>,
-    /// Those that have not ended.
+    /// The sessions that have not ended.
     pub sessions: Mutex<BTreeMap<String, Arc<Session>>>,
+    /// Each terminal session's output, by session id.
     pub transcripts: Mutex<BTreeMap<String, Vec<u8>>>,
+    /// The output that was logged, by bucket or log group.
+    pub session_logs: Mutex<BTreeMap<String, Vec<u8>>>,
+    pub habits: Habits,
     pub services: Services,
     pub time_skipped: Mutex<Duration>,
     port: u16,
@@ -48,6 +53,8 @@ impl Cloud {
             requests: Mutex::default(),
             sessions: Mutex::default(),
             transcripts: Mutex::default(),
+            session_logs: Mutex::default(),
+            habits: Habits::default(),
             services: Services::default(),
             time_skipped: Mutex::default(),
             config,
@@ -82,9 +89,14 @@ impl Cloud {
         self.denied.lock().iter().any(matches)
     }
 
-    /// Not left to `Drop`, because sessions and the cloud refer to each other.
+    /// Ends the instances' processes and deletes their files.
+    ///
+    /// This is not left to `Drop`, because sessions and the cloud refer to each other.
     pub fn clean_up(&self) {
         crate::instance::end_processes(self.folder());
+        for instance in &self.instances {
+            instance.unlock_home();
+        }
         // A command may have left files that cannot be removed.
         let _ = std::fs::remove_dir_all(self.folder());
     }

@@ -1,5 +1,7 @@
 //! A pretend instance: this computer, with a throwaway home and a bare environment.
 
+mod user;
+
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write as _};
@@ -16,14 +18,18 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
+use self::user::DefaultUser;
 use crate::Config;
 
 /// Holds the instance's folder. It also marks the processes that a reboot may end.
 const MARK: &str = "ADIT_SANDBOX_INSTANCE";
 /// A real instance still answers for a moment after `reboot`, under its old boot id.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
-const SHORTEST_REBOOT: Duration = Duration::from_secs(2);
+const MIN_REBOOT_TIME: Duration = Duration::from_secs(2);
+/// An agent whose first call fails sleeps for five minutes, and then takes a moment to register.
+const AGENT_SLEEP: Duration = Duration::from_secs(310);
 
+/// One of a sandbox's instances.
 pub struct Instance {
     pub id: String,
     pub name: String,
@@ -31,18 +37,22 @@ pub struct Instance {
     folder: PathBuf,
     config: Config,
     state: Mutex<State>,
-    registered_at: Instant,
+    default_user: Mutex<DefaultUser>,
     listening: Once,
 }
 
 struct State {
     power: Power,
+    registered_at: Instant,
     connected_at: Instant,
+    /// In how many more sessions the agent stays silent.
+    silent_sessions: usize,
     is_windows: bool,
     /// Cancelled when the instance goes down.
     boot: CancellationToken,
 }
 
+/// Whether an instance is running, and whether AWS hears from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Power {
     Running,
@@ -55,7 +65,10 @@ pub enum Power {
 impl Instance {
     pub(crate) fn new(number: usize, parent: &Path, config: &Config) -> Self {
         let id = format!("i-{number:017}");
-        let registered_at = Instant::now() + config.boot;
+        let mut registered_at = Instant::now() + config.boot;
+        if config.late_agent {
+            registered_at += AGENT_SLEEP;
+        }
         Self {
             folder: parent.join(&id),
             id,
@@ -64,11 +77,13 @@ impl Instance {
             config: config.clone(),
             state: Mutex::new(State {
                 power: Power::Running,
+                registered_at,
                 connected_at: registered_at,
+                silent_sessions: 0,
                 is_windows: false,
                 boot: CancellationToken::new(),
             }),
-            registered_at,
+            default_user: Mutex::default(),
             listening: Once::new(),
         }
     }
@@ -79,19 +94,20 @@ impl Instance {
         self.folder.join("home/ssm-user")
     }
 
-    /// The sandbox's own `reboot`, `shutdown` and `sudo`.
+    /// The folder that holds the sandbox's own `reboot`, `shutdown` and `sudo`.
     pub fn bin(&self) -> PathBuf {
         self.prepare().expect("the sandbox's folder is writable");
         self.folder.join("bin")
     }
 
+    /// The id that changes each time that the instance goes down.
     pub fn boot_id(&self) -> String {
         self.prepare()
             .and_then(|()| fs::read_to_string(self.folder.join("boot_id")))
             .unwrap_or_default()
     }
 
-    /// Anything but [`Power::Running`] ends its sessions and processes.
+    /// Changes its state. Anything but [`Power::Running`] ends its sessions and processes.
     pub fn set_power(&self, power: Power) {
         self.state.lock().power = power;
         if power != Power::Running {
@@ -99,8 +115,9 @@ impl Instance {
         }
     }
 
+    /// Ends its sessions and processes, and connects again after [`Config::boot`].
     pub fn reboot(&self) {
-        self.go_down(self.config.boot.max(SHORTEST_REBOOT));
+        self.go_down(self.config.boot.max(MIN_REBOOT_TIME));
     }
 
     /// From now on it reports Windows, and refuses shell commands as PowerShell would.
@@ -108,13 +125,37 @@ impl Instance {
         self.state.lock().is_windows = true;
     }
 
+    /// In its next `sessions` sessions, StartSession succeeds and the websocket opens, but the agent
+    /// never opens its own side. The instance still shows as connected.
+    pub fn silence_agent(&self, sessions: usize) {
+        self.state.lock().silent_sessions = sessions;
+    }
+
+    /// Counts a new session, and returns whether the agent stays silent in it.
+    pub(crate) fn ignores_next_session(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_silent = state.silent_sessions > 0;
+        state.silent_sessions = state.silent_sessions.saturating_sub(1);
+        is_silent
+    }
+
+    /// Brings the end of a boot, or of the agent's sleep, this much nearer.
+    pub(crate) fn skip_time(&self, time: Duration) {
+        let now = Instant::now();
+        let nearer = |due: Instant| now + due.saturating_duration_since(now).saturating_sub(time);
+        let mut state = self.state.lock();
+        state.registered_at = nearer(state.registered_at);
+        state.connected_at = nearer(state.connected_at);
+    }
+
     pub(crate) fn is_windows(&self) -> bool {
         self.state.lock().is_windows
     }
 
-    /// `None` until its first boot is over.
+    /// Its state as Systems Manager knows it, which is `None` until the agent has registered.
     pub(crate) fn registered_power(&self) -> Option<Power> {
-        (Instant::now() >= self.registered_at).then(|| self.state.lock().power)
+        let state = self.state.lock();
+        (Instant::now() >= state.registered_at).then_some(state.power)
     }
 
     /// While it is connected, a token that is cancelled when it no longer is.
@@ -154,24 +195,38 @@ impl Instance {
                 ("CHECKPOINT_DISABLE", "1"),
             ])
             .env("AWS_SSM_INSTANCE_ID", &self.id);
+        #[cfg(target_os = "linux")]
+        let dropped_rights = self.dropped_rights();
         #[expect(unsafe_code, reason = "std has no safe way to start a session")]
         // SAFETY: the closure makes only system calls, and allocates nothing.
         unsafe {
-            command.pre_exec(|| {
+            command.pre_exec(move || {
                 rustix::process::setsid()?;
                 let _ = rustix::process::ioctl_tiocsctty(rustix::stdio::stdin());
-                // A second guard for a sandbox that root runs. Other users have no such right to lose.
                 #[cfg(target_os = "linux")]
-                let _ = rustix::thread::remove_capability_from_bounding_set(
-                    rustix::thread::CapabilitySet::SYS_BOOT,
-                );
+                for right in dropped_rights.iter() {
+                    let _ = rustix::thread::remove_capability_from_bounding_set(right);
+                }
                 Ok(())
             });
         }
         Ok(command)
     }
 
-    /// Done on first use, since most of a large fleet is never used.
+    /// The rights that its processes lose where root runs the sandbox. Other users never had them.
+    #[cfg(target_os = "linux")]
+    fn dropped_rights(&self) -> rustix::thread::CapabilitySet {
+        use rustix::thread::CapabilitySet;
+
+        // A second guard against rebooting this computer, behind the stand-in for `reboot`.
+        let mut rights = CapabilitySet::SYS_BOOT;
+        if self.is_home_broken() {
+            rights |= CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
+        }
+        rights
+    }
+
+    /// Makes the instance's files. This is done on first use, since most of a large fleet is never used.
     fn prepare(&self) -> io::Result<()> {
         let _one_at_a_time = self.state.lock();
         if self.folder.exists() {

@@ -27,19 +27,27 @@ pub use crate::config::Config;
 pub use crate::fault::{Break, Fault};
 pub use crate::instance::{Instance, Power};
 pub use crate::services::databases::{Database, DatabaseKind};
+pub use crate::services::documents::LOG_BUCKET;
+pub use crate::services::kms::KMS_KEY;
 pub use crate::services::lambda::Function;
 pub use crate::services::sts::{MFA_CODE, SSO_TOKEN};
+pub use crate::session::habits::SessionKind;
 
+/// The id of the sandbox's one account.
 pub const ACCOUNT: &str = "123456789012";
+/// The sandbox's one region.
 pub const REGION: &str = "us-east-1";
 
-/// Runs on threads of its own. Dropping it ends the instances' processes and deletes their files.
+/// A running stand-in for one AWS account.
+///
+/// It runs on threads of its own. Dropping it ends the instances' processes and deletes their files.
 pub struct Sandbox {
     cloud: Arc<Cloud>,
     runtime: Option<Runtime>,
 }
 
 impl Sandbox {
+    /// Starts serving on a free loopback port.
     pub fn start(config: Config) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
@@ -79,11 +87,12 @@ impl Sandbox {
         variables
     }
 
+    /// The URL of every service.
     pub fn endpoint(&self) -> String {
         self.cloud.url("http")
     }
 
-    /// Counted from 1, as the ids are.
+    /// The instance with this number, counted from 1 as the ids are.
     pub fn instance(&self, number: usize) -> &Instance {
         &self.cloud.instances[number - 1]
     }
@@ -108,9 +117,15 @@ impl Sandbox {
         self.cloud.sessions.lock().len()
     }
 
-    /// What session logging would have kept of each terminal session, with [`Config::record`].
+    /// The output of each terminal session, whether or not it is logged, with [`Config::record`].
     pub fn session_output(&self) -> Vec<Vec<u8>> {
         self.cloud.transcripts.lock().values().cloned().collect()
+    }
+
+    /// What sessions have logged to this S3 bucket or CloudWatch log group, with [`Config::record`].
+    pub fn session_log(&self, destination: &str) -> Vec<u8> {
+        let logs = self.cloud.session_logs.lock();
+        logs.get(destination).cloned().unwrap_or_default()
     }
 
     /// Refuses an IAM action from now on.
@@ -123,6 +138,7 @@ impl Sandbox {
         self.cloud.unused_denials.lock().clone()
     }
 
+    /// Takes back every [`Self::deny`] and [`Config::deny`].
     pub fn allow_all(&self) {
         self.cloud.denied.lock().clear();
     }
@@ -158,7 +174,7 @@ impl Sandbox {
             .for_each(|session| session.silence());
     }
 
-    /// As an administrator's TerminateSession would.
+    /// Ends every session, as an administrator's TerminateSession would.
     pub fn end_sessions(&self) {
         self.cloud
             .sessions
@@ -167,9 +183,13 @@ impl Sandbox {
             .for_each(|session| session.end(""));
     }
 
-    /// Moves AWS's clock on, by which leases and the age of secrets are judged.
+    /// Moves AWS's clock on, by which leases and the age of secrets are judged. Instances that are
+    /// booting, or whose agent is asleep, get that much nearer to connecting.
     pub fn skip_time(&self, time: Duration) {
         *self.cloud.time_skipped.lock() += time;
+        for instance in &self.cloud.instances {
+            instance.skip_time(time);
+        }
     }
 
     /// Makes all temporary credentials that were issued so far expire.

@@ -6,17 +6,19 @@
     reason = "no protocol shares these streams"
 )]
 
+mod flags;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use adit_sandbox::{Config, Database, DatabaseKind, Function, Sandbox};
-use clap::{Args, Parser};
+use adit_sandbox::Sandbox;
+use clap::Parser;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::flags::Flags;
 
 /// A stand-in for AWS on loopback, for trying adit and testing Terraform modules.
 ///
@@ -39,55 +41,6 @@ enum Cli {
     Serve(Flags),
 }
 
-#[derive(Args)]
-struct Flags {
-    /// Delay the data channel's round trip, and each API call and websocket upgrade
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0ms")]
-    rtt: Duration,
-    /// How many instances there are
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(..=10_000))]
-    instances: u16,
-    /// Give every instance this tag. Repeatable
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    tag: Vec<(String, String)>,
-    /// Add a function like `echo`. Repeatable
-    #[arg(long, value_name = "NAME")]
-    function: Vec<String>,
-    /// Add an RDS instance like `db-1`, with a secret of this name. Repeatable
-    #[arg(long, value_name = "ID=SECRET", value_parser = pair)]
-    database: Vec<(String, String)>,
-    /// How long the instances take to boot
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0s")]
-    boot: Duration,
-    /// Cut each websocket after this long
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    cut_every: Option<Duration>,
-    /// Require KMS encryption of terminal and command sessions
-    #[arg(long)]
-    kms: bool,
-    /// Refuse this IAM action, such as ssm:StartSession or kms:*
-    #[arg(long, value_name = "ACTION")]
-    deny: Vec<String>,
-    /// Serve HTTPS, under a private certificate authority that AWS_CA_BUNDLE names
-    #[arg(long)]
-    tls: bool,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= Duration::from_hours(24) => Ok(duration),
-        Ok(_) => Err("the longest is 24h".to_owned()),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .filter(|(name, _)| !name.is_empty())
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("it needs a name, = and a value")
-}
-
 fn main() -> ExitCode {
     let (flags, command) = match Cli::parse() {
         Cli::Run { flags, command } => (flags, command),
@@ -103,37 +56,9 @@ fn main() -> ExitCode {
     })
 }
 
-fn start(flags: Flags) -> io::Result<Sandbox> {
-    let mut config = Config {
-        round_trip: flags.rtt,
-        instances: flags.instances.into(),
-        boot: flags.boot,
-        cut_every: flags.cut_every,
-        kms: flags.kms,
-        deny: flags.deny,
-        tls: flags.tls,
-        record: false,
-        ..Config::default()
-    };
-    config.tags.extend(flags.tag);
-    let sandbox = Sandbox::start(config)?;
-    for name in flags.function.iter().map(String::as_str).chain(["echo"]) {
-        sandbox.add_function(name, Function::default());
-    }
-    let usual = ("db-1".to_owned(), "db-1/master".to_owned());
-    for (id, secret) in std::iter::once(usual).chain(flags.database) {
-        sandbox.add_database(
-            &id,
-            Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", "unknown"),
-        );
-        let value = json!({"username": "postgres", "password": "ChangeMeViaScriptOrConsole", "dbInstanceIdentifier": id});
-        sandbox.put_secret(&secret, Some(("AWSCURRENT", &value.to_string())));
-    }
-    Ok(sandbox)
-}
-
 fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
-    let sandbox = start(flags)?;
+    let flap_after = flags.flap_after;
+    let sandbox = flags.start()?;
     if io::stderr().is_terminal() {
         eprintln!(
             "adit-sandbox: the instances are this computer. Their commands run as you, with no isolation."
@@ -142,7 +67,19 @@ fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let code = runtime.block_on(supervise(&sandbox, command))?;
+    let flap = async {
+        if let Some(delay) = flap_after {
+            tokio::time::sleep(delay).await;
+            sandbox.flap_sockets(usize::MAX, 1011, "The sandbox drops every socket");
+        }
+        std::future::pending().await
+    };
+    let code = runtime.block_on(async {
+        tokio::select! {
+            code = supervise(&sandbox, command) => code,
+            never = flap => never,
+        }
+    })?;
     for action in sandbox.unused_denials() {
         eprintln!("adit-sandbox: --deny {action} met no request");
     }

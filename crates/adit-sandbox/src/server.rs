@@ -22,7 +22,7 @@ use crate::signature::Authorization;
 use crate::{Break, Fault, Request, services, session};
 
 pub(crate) const CA_FILE: &str = "ca.pem";
-const LARGEST_BODY: usize = 16 << 20;
+const MAX_BODY: usize = 16 << 20;
 const UPGRADE: &str = "ssmmessages:OpenDataChannel";
 /// Older plugins do not sign the upgrade, and the other two are how a caller gets credentials.
 const MAY_BE_UNSIGNED: [&str; 3] = [
@@ -125,7 +125,7 @@ async fn handle(
 ) -> Result<Response<Bytes>, Break> {
     let upgrade = hyper::upgrade::on(&mut raw);
     let (head, body) = raw.into_parts();
-    let body = Limited::new(body, LARGEST_BODY)
+    let body = Limited::new(body, MAX_BODY)
         .collect()
         .await
         .map_err(|_| Break::Close)?

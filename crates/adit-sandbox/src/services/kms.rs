@@ -11,14 +11,15 @@ use crate::Request;
 use crate::api::Refusal;
 use crate::cloud::random_bytes;
 
-pub(crate) const KEY_ID: &str = "alias/sandbox-sessions";
+/// The sandbox's one KMS key.
+pub const KMS_KEY: &str = "alias/sandbox-sessions";
 
 #[derive(Default)]
 pub(crate) struct Keys(Mutex<HashMap<String, (Vec<u8>, Value)>>);
 
 impl Keys {
     pub(super) fn generate(&self, request: &Request) -> Result<Value, Refusal> {
-        if request.required("KeyId")? != KEY_ID {
+        if request.required("KeyId")? != KMS_KEY {
             return Err(Refusal::new("NotFoundException", "There is no such key"));
         }
         let length = request.parameters["NumberOfBytes"]
@@ -29,7 +30,7 @@ impl Keys {
         };
         let (key, blob) = (random_bytes(length), STANDARD.encode(random_bytes(48)));
         let reply =
-            json!({"KeyId": KEY_ID, "Plaintext": STANDARD.encode(&key), "CiphertextBlob": blob});
+            json!({"KeyId": KMS_KEY, "Plaintext": STANDARD.encode(&key), "CiphertextBlob": blob});
         self.0
             .lock()
             .insert(blob, (key, request.parameters["EncryptionContext"].clone()));

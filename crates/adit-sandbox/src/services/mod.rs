@@ -1,6 +1,7 @@
 //! The APIs, one module for each.
 
 pub(crate) mod databases;
+pub(crate) mod documents;
 mod fleet;
 pub(crate) mod kms;
 pub(crate) mod lambda;
@@ -29,6 +30,7 @@ pub(crate) struct Services {
     session_starts: RateLimit,
     commands: run_command::Commands,
     databases: databases::Databases,
+    documents: documents::Documents,
     functions: lambda::Functions,
     parameters: parameters::Parameters,
     secrets: secrets::Secrets,
@@ -43,6 +45,7 @@ pub(crate) async fn call(
         ("ssm", "ResumeSession") => sessions::resume(cloud, request),
         ("ssm", "TerminateSession") => sessions::terminate(cloud, request),
         ("ssm", "GetConnectionStatus") => sessions::connection_status(cloud, request),
+        ("ssm", "GetDocument") => documents::get(cloud, request),
         ("ssm", "DescribeInstanceInformation") => fleet::information(cloud, request),
         ("ssm", "DescribeInstanceProperties") => fleet::properties(cloud, request),
         ("ssm", "PutParameter" | "GetParameter" | "DeleteParameter") => {

@@ -24,7 +24,7 @@ pub(super) fn start(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refu
     {
         return Err(Refusal::invalid("Reason must have 1 to 256 characters"));
     }
-    let document = Document::read(request)?;
+    let document = Document::read(cloud, request)?;
     // A mistyped id looks just like an instance that is booting.
     let connected =
         instance(cloud, target).and_then(|instance| Some((instance, instance.connection()?)));

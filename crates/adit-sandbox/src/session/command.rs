@@ -16,7 +16,8 @@ pub(super) async fn run(
     mut input: Input,
 ) -> Outcome {
     let words = shlex::split(line).unwrap_or_default();
-    let command = link.session.instance.command(&words);
+    let run_as = link.session.document.run_as.as_deref();
+    let command = link.session.instance.session_command(&words, run_as).await;
     let child = command.and_then(|mut command| {
         command
             .stdin(Stdio::null())

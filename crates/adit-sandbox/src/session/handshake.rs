@@ -1,4 +1,4 @@
-//! The agent's handshake, with KMS encryption where the account asks for it.
+//! The agent's handshake, with KMS encryption where the account or the document asks for it.
 
 use std::time::Duration;
 
@@ -7,41 +7,40 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::Document;
+use super::document::Work;
 use super::link::{Input, Link, Outcome};
 use crate::cloud::random_bytes;
-use crate::services::kms;
 
 /// The payload types of the client's two replies.
 pub(super) const REPLIES: [u32; 2] = [6, 9];
-const PATIENCE: Duration = Duration::from_secs(15);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns the client's version, which is empty where there is no handshake.
-pub(super) async fn perform(
-    link: &Link,
-    document: &Document,
-    input: &mut Input,
-) -> Outcome<String> {
+pub(super) async fn perform(link: &Link, input: &mut Input) -> Outcome<String> {
     let config = &link.session.cloud.config;
-    let (kind, properties) = match document {
-        Document::Terminal(_) if !config.kms => return Ok(String::new()),
-        Document::Terminal(None) => ("Standard_Stream", Value::Null),
-        Document::Terminal(Some(_)) => ("InteractiveCommands", Value::Null),
-        Document::Command { .. } => ("NonInteractiveCommands", Value::Null),
-        Document::Ssh(port) => ("Port", json!({"portNumber": port.to_string()})),
-        Document::PortForwarding {
+    let document = &link.session.document;
+    let (kind, properties) = match &document.work {
+        Work::Terminal(_) if document.kms_key.is_none() => return Ok(String::new()),
+        Work::Terminal(None) => ("Standard_Stream", Value::Null),
+        Work::Terminal(Some(_)) => ("InteractiveCommands", Value::Null),
+        Work::Command { .. } => ("NonInteractiveCommands", Value::Null),
+        Work::Ssh(port) => ("Port", json!({"portNumber": port.to_string()})),
+        Work::PortForwarding {
             port, local_port, ..
         } => (
             "Port",
             json!({"portNumber": port.to_string(), "localPortNumber": local_port, "type": "LocalPortForwarding"}),
         ),
     };
-    let challenge = (config.kms && kind != "Port").then(|| STANDARD.encode(random_bytes(16)));
+    let challenge = document
+        .kms_key
+        .is_some()
+        .then(|| STANDARD.encode(random_bytes(16)));
     let mut actions = vec![
         json!({"ActionType": "SessionType", "ActionParameters": {"SessionType": kind, "Properties": properties}}),
     ];
     if let Some(challenge) = &challenge {
-        actions.push(json!({"ActionType": "KMSEncryption", "ActionParameters": {"KMSKeyId": kms::KEY_ID, "Challenge": challenge}}));
+        actions.push(json!({"ActionType": "KMSEncryption", "ActionParameters": {"KMSKeyId": document.kms_key, "Challenge": challenge}}));
     }
     let request = json!({"AgentVersion": config.agent_version, "RequestedClientActions": actions});
     let response = ask(link, input, 5, &request).await?;
@@ -107,7 +106,7 @@ async fn encrypt(link: &Link, input: &mut Input, result: &Value, challenge: Stri
 
 async fn ask(link: &Link, input: &mut Input, kind: u32, request: &Value) -> Outcome<Value> {
     link.send(kind, request.to_string().as_bytes()).await;
-    match tokio::time::timeout(PATIENCE, input.recv()).await {
+    match tokio::time::timeout(REPLY_TIMEOUT, input.recv()).await {
         Ok(Some((reply, body))) if reply == kind + 1 => {
             serde_json::from_slice(&body).map_err(|error| error.to_string())
         }

@@ -11,30 +11,39 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::document::Work;
+use super::habits::SessionKind;
 use super::handshake::{self, Cipher};
 use super::wire::{self, Received};
-use super::{Document, Session, ToAgent, command, port, terminal, until};
+use super::{Session, ToAgent, command, port, terminal, until, version};
 
 pub(super) const READ_SIZE: usize = 1024;
 /// A read, a send and a sleep of 1 ms take the real agent this long.
 const PACE: Duration = Duration::from_micros(1250);
 const RESEND_INTERVAL: Duration = Duration::from_millis(100);
-const MOST_KEPT: usize = 100_000;
+const MAX_KEPT_MESSAGES: usize = 100_000;
 const LAST_ACKNOWLEDGEMENTS: Duration = Duration::from_secs(2);
 /// Between the end of the handshake and the port or terminal being ready.
 const NOT_READY_FOR: Duration = Duration::from_millis(3);
+/// How long the agent is away after a reset of its own socket.
+const RECONNECT_TIME: Duration = Duration::from_millis(50);
+/// The first agent that acknowledges a message which it has already counted.
+const ACKNOWLEDGES_DUPLICATES_SINCE: &str = "3.2.1041.0";
 
-/// The text is the reason that the client is given.
+/// How a session's work ended. An error's text is the reason that the client is given.
 pub(super) type Outcome<T = ()> = Result<T, String>;
 /// The client's messages in order, by payload type.
 pub(super) type Input = mpsc::Receiver<(u32, Bytes)>;
 
+/// The data channel as one session's worker sees it.
 pub(super) struct Link {
     pub session: Arc<Session>,
     pub cipher: OnceLock<Cipher>,
     sending: Mutex<Sending>,
     paused: watch::Sender<bool>,
     ready_at: OnceLock<Instant>,
+    /// Until then the agent's own socket is down, and frames in both directions are lost.
+    reconnected_at: Mutex<Instant>,
 }
 
 struct Sending {
@@ -45,10 +54,10 @@ struct Sending {
 }
 
 impl Link {
+    /// Does the session's work, while it receives and resends.
     pub async fn run(
         session: Arc<Session>,
         from_client: mpsc::Receiver<(Instant, ToAgent)>,
-        document: &Document,
     ) -> Outcome {
         let link = Self {
             session,
@@ -61,15 +70,17 @@ impl Link {
             }),
             paused: watch::Sender::new(false),
             ready_at: OnceLock::new(),
+            reconnected_at: Mutex::new(Instant::now()),
         };
         let (deliver, input) = mpsc::channel(1);
         tokio::select! {
-            outcome = link.work(document, input) => outcome,
+            outcome = link.work(input) => outcome,
             () = link.receive(from_client, deliver) => Ok(()),
             () = link.resend() => Ok(()),
         }
     }
 
+    /// Sends a message of this payload type, and keeps it until it is acknowledged.
     pub async fn send(&self, kind: u32, payload: &[u8]) {
         let cipher = self
             .cipher
@@ -81,7 +92,7 @@ impl Link {
             let sequence = sending.next;
             let frame = wire::output(sequence, kind, sealed.as_deref().unwrap_or(payload));
             sending.next += 1;
-            if sending.unacknowledged.len() < MOST_KEPT {
+            if sending.unacknowledged.len() < MAX_KEPT_MESSAGES {
                 sending
                     .unacknowledged
                     .insert(sequence, (frame.clone(), Instant::now()));
@@ -89,7 +100,7 @@ impl Link {
             frame
         };
         *self.session.last_data.lock() = Instant::now();
-        self.session.to_client(frame).await;
+        self.transmit(frame).await;
     }
 
     /// Sends one read's worth, then waits until the agent would read again.
@@ -110,15 +121,25 @@ impl Link {
         self.sending.lock().pauses
     }
 
-    async fn work(&self, document: &Document, mut input: Input) -> Outcome {
-        let client_version = handshake::perform(self, document, &mut input).await?;
+    async fn transmit(&self, frame: Bytes) {
+        if !self.is_reconnecting() {
+            self.session.to_client(frame).await;
+        }
+    }
+
+    fn is_reconnecting(&self) -> bool {
+        Instant::now() < *self.reconnected_at.lock()
+    }
+
+    async fn work(&self, mut input: Input) -> Outcome {
+        let client_version = handshake::perform(self, &mut input).await?;
         self.ready_at.get_or_init(|| Instant::now() + NOT_READY_FOR);
-        let outcome = match document {
-            Document::Ssh(_) | Document::PortForwarding { .. } => {
-                port::run(self, document, &client_version, input).await
+        let outcome = match &self.session.document.work {
+            Work::Ssh(_) | Work::PortForwarding { .. } => {
+                port::run(self, &client_version, input).await
             }
-            Document::Terminal(line) => terminal::run(self, line.as_deref(), input).await,
-            Document::Command {
+            Work::Terminal(line) => terminal::run(self, line.as_deref(), input).await,
+            Work::Command {
                 line,
                 separate_output,
             } => command::run(self, line, *separate_output, input).await,
@@ -138,7 +159,10 @@ impl Link {
         mut from_client: mpsc::Receiver<(Instant, ToAgent)>,
         deliver: mpsc::Sender<(u32, Bytes)>,
     ) {
-        let (mut expected, mut early) = (0, BTreeMap::new());
+        let acknowledges_duplicates = version(&self.session.cloud.config.agent_version)
+            >= version(ACKNOWLEDGES_DUPLICATES_SINCE);
+        let mut expected = 0;
+        let mut early = BTreeMap::new();
         while let Some((due, message)) = from_client.recv().await {
             until(due).await;
             let Some(message) = self.sequenced(message) else {
@@ -153,20 +177,40 @@ impl Link {
                 {
                     continue;
                 }
+                let is_reset = self.is_socket_reset_by(&message);
                 self.process(message, &deliver).await;
+                // The agent counts a frame only once it has written the acknowledgement. So it
+                // takes the client's resend for a new frame, and hands it on again.
+                if is_reset {
+                    *self.reconnected_at.lock() = Instant::now() + RECONNECT_TIME;
+                    continue;
+                }
                 expected += 1;
             } else if message.sequence > expected {
-                if early.len() >= MOST_KEPT {
+                if early.len() >= MAX_KEPT_MESSAGES {
                     continue;
                 }
                 early.insert(message.sequence, message);
+            } else if !acknowledges_duplicates {
+                continue;
             }
-            self.session.to_client(acknowledgement).await;
+            self.transmit(acknowledgement).await;
             while let Some(message) = early.remove(&expected) {
                 self.process(message, &deliver).await;
                 expected += 1;
             }
         }
+    }
+
+    /// Whether the agent's own socket is reset while it hands this message on.
+    fn is_socket_reset_by(&self, message: &Received) -> bool {
+        let kind = if self.session.document.work.is_port() {
+            SessionKind::Port
+        } else {
+            SessionKind::Terminal
+        };
+        let habits = &self.session.cloud.habits;
+        message.kind == wire::DATA && habits.resets_agent_socket(kind, message.payload.len())
     }
 
     /// Deals with all but the client's stream data, which it returns.
@@ -176,7 +220,8 @@ impl Link {
                 .send_if_modified(|now| std::mem::replace(now, paused) != paused)
         };
         let frame = match message {
-            ToAgent::Frame(frame, cut) => wire::read(&frame).filter(|_| !cut.is_cancelled())?,
+            ToAgent::Frame(_, cut) if cut.is_cancelled() || self.is_reconnecting() => return None,
+            ToAgent::Frame(frame, _) => wire::read(&frame)?,
             ToAgent::Pause | ToAgent::Resume => {
                 let paused = matches!(message, ToAgent::Pause);
                 self.sending.lock().pauses += u64::from(paused);
@@ -192,7 +237,7 @@ impl Link {
                 .unacknowledged
                 .remove(&body["AcknowledgedMessageSequenceNumber"].as_i64()?);
         }
-        (frame.name == "input_stream_data").then_some(frame)
+        (frame.name == wire::INPUT).then_some(frame)
     }
 
     async fn process(&self, message: Received, deliver: &mpsc::Sender<(u32, Bytes)>) {
@@ -212,7 +257,7 @@ impl Link {
     }
 
     async fn resend(&self) {
-        let patience = self.session.cloud.config.round_trip + Duration::from_millis(10);
+        let resend_timeout = self.session.cloud.config.round_trip + Duration::from_millis(10);
         loop {
             sleep(RESEND_INTERVAL).await;
             let overdue = self
@@ -222,13 +267,13 @@ impl Link {
                 .values_mut()
                 .next()
                 .and_then(|(frame, sent)| {
-                    (sent.elapsed() > patience && !*self.paused.borrow()).then(|| {
+                    (sent.elapsed() > resend_timeout && !*self.paused.borrow()).then(|| {
                         *sent = Instant::now();
                         frame.clone()
                     })
                 });
             if let Some(frame) = overdue {
-                self.session.to_client(frame).await;
+                self.transmit(frame).await;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod command;
 mod document;
+pub(crate) mod habits;
 mod handshake;
 mod link;
 mod mux;
@@ -10,6 +11,7 @@ pub(crate) mod socket;
 mod terminal;
 mod wire;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -19,18 +21,25 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::document::Document;
+use self::habits::Penalty;
 use self::link::Link;
 use crate::Instance;
 use crate::cloud::{Cloud, random_hex};
 
 /// How many messages the service holds for a side that is not reading.
 const RELAY_BUFFER: usize = 2048;
+/// How many payloads above [`crate::Config::max_payload`] a session may send before it counts as bulk.
+const MAX_LARGE_PAYLOADS: usize = 8;
 
+/// A session from its start to its end, across any number of sockets.
 pub(crate) struct Session {
     pub id: String,
     target: String,
     instance: Arc<Instance>,
     cloud: Arc<Cloud>,
+    document: Document,
+    large_payloads: AtomicUsize,
+    penalty: OnceLock<Penalty>,
     token: Mutex<Option<String>>,
     client: Mutex<Option<Client>>,
     to_agent: mpsc::Sender<(Instant, ToAgent)>,
@@ -70,6 +79,9 @@ impl Session {
             target: target.to_owned(),
             instance: Arc::clone(instance),
             cloud: Arc::clone(cloud),
+            document,
+            large_payloads: AtomicUsize::new(0),
+            penalty: OnceLock::new(),
             token: Mutex::default(),
             client: Mutex::default(),
             to_agent,
@@ -82,20 +94,23 @@ impl Session {
             .sessions
             .lock()
             .insert(session.id.clone(), Arc::clone(&session));
-        tokio::spawn(Arc::clone(&session).live(document, from_client, boot));
+        let is_agent_silent = instance.ignores_next_session();
+        tokio::spawn(Arc::clone(&session).live(from_client, boot, is_agent_silent));
         session
     }
 
-    /// Good for one socket, and only until the next is issued.
+    /// Issues a token, which is good for one socket, and only until the next is issued.
     pub fn new_token(&self) -> String {
         self.token.lock().insert(random_hex(200)).clone()
     }
 
+    /// Ends the session for good. The client is given the first reason.
     pub fn end(&self, reason: &str) {
         self.reason.get_or_init(|| reason.to_owned());
         self.ended.cancel();
     }
 
+    /// Drops the socket that is attached, with all that is in flight.
     pub fn cut(&self) {
         self.client
             .lock()
@@ -103,6 +118,7 @@ impl Session {
             .for_each(|client| client.cut.cancel());
     }
 
+    /// Lets nothing more through the socket that is attached, and leaves it open.
     pub fn silence(&self) {
         self.client
             .lock()
@@ -112,13 +128,16 @@ impl Session {
 
     async fn live(
         self: Arc<Self>,
-        document: Document,
         from_client: mpsc::Receiver<(Instant, ToAgent)>,
         boot: CancellationToken,
+        is_agent_silent: bool,
     ) {
         let agent = async {
+            if is_agent_silent {
+                std::future::pending::<()>().await;
+            }
             self.has_had_client.cancelled().await;
-            Link::run(Arc::clone(&self), from_client, &document).await
+            Link::run(Arc::clone(&self), from_client).await
         };
         tokio::select! {
             biased;
@@ -141,7 +160,27 @@ impl Session {
         }
     }
 
-    /// Lost if no socket is attached.
+    /// Whether the service passes this frame of the client's on to the agent.
+    fn admits(&self, frame: &Bytes) -> bool {
+        let Some(max_payload) = self.cloud.config.max_payload else {
+            return true;
+        };
+        let is_large = wire::read(frame)
+            .is_some_and(|frame| frame.name == wire::INPUT && frame.payload.len() > max_payload);
+        if !is_large || self.large_payloads.fetch_add(1, Ordering::SeqCst) < MAX_LARGE_PAYLOADS {
+            return true;
+        }
+        if *self
+            .penalty
+            .get_or_init(|| self.cloud.habits.next_penalty())
+            == Penalty::End
+        {
+            self.end("");
+        }
+        false
+    }
+
+    /// Sends a frame to the client. It is lost if no socket is attached.
     async fn to_client(&self, frame: Bytes) {
         let client = self.client.lock().clone();
         if let Some(client) = client {
@@ -160,4 +199,11 @@ async fn until(due: Instant) {
     if due > Instant::now() {
         sleep_until(due).await;
     }
+}
+
+/// The numbers of a version such as 3.2.1041.0, which compare as versions do.
+fn version(text: &str) -> Vec<u32> {
+    text.split('.')
+        .map(|part| part.parse().unwrap_or(0))
+        .collect()
 }

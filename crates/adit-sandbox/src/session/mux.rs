@@ -19,7 +19,7 @@ const SYN: u8 = 0;
 const FIN: u8 = 1;
 const PSH: u8 = 2;
 const NOP: u8 = 3;
-const LARGEST_BODY: usize = 32_768;
+const MAX_BODY: usize = 32_768;
 /// Shared by all streams, so one stalled destination can block the others.
 const RECEIVE_BUDGET: usize = 4 << 20;
 /// Frames for the client queue in a local socket, where a busy stream delays the others.
@@ -152,7 +152,7 @@ async fn carry(
             }
         }
     });
-    let (mut buffer, mut up_ended) = (vec![0; LARGEST_BODY], false);
+    let (mut buffer, mut up_ended) = (vec![0; MAX_BODY], false);
     while !up_ended {
         let count = tokio::select! {
             () = &mut up => break,

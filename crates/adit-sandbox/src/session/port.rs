@@ -6,28 +6,17 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::document::Work;
 use super::link::{Input, Link, Outcome, READ_SIZE};
-use super::{Document, mux, wire};
+use super::{mux, version, wire};
 
 pub(super) const TERMINATE: [u8; 4] = [0, 0, 0, 2];
 
-pub(super) async fn run(
-    link: &Link,
-    document: &Document,
-    client_version: &str,
-    mut input: Input,
-) -> Outcome {
-    let version = |text: &str| {
-        text.split('.')
-            .map(|part| part.parse().unwrap_or(0))
-            .collect::<Vec<u32>>()
-    };
-    let (client, agent) = (
-        version(client_version),
-        version(&link.session.cloud.config.agent_version),
-    );
-    match document {
-        Document::PortForwarding { host, port, .. } => {
+pub(super) async fn run(link: &Link, client_version: &str, mut input: Input) -> Outcome {
+    let client = version(client_version);
+    let agent = version(&link.session.cloud.config.agent_version);
+    match &link.session.document.work {
+        Work::PortForwarding { host, port, .. } => {
             let destination = SocketAddr::new(resolve(host.as_deref())?, *port);
             if client >= version("1.1.70") && agent > version("3.0.196.0") {
                 let keepalive = client <= version("1.2.331.0") || agent <= version("3.1.1511.0");
@@ -47,7 +36,7 @@ pub(super) async fn run(
             }
         }
         // After a failed dial the real worker crashes, and gives no reason.
-        Document::Ssh(port) => {
+        Work::Ssh(port) => {
             drop(basic(link, (Ipv4Addr::LOCALHOST, *port).into(), None, &mut input).await);
         }
         _ => {}

@@ -27,7 +27,10 @@ use crate::cloud::Cloud;
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
 const PARTING_TIME: Duration = Duration::from_secs(2);
+/// The frames that the service sends on every new socket, whether or not the agent is there.
+const GREETINGS: [&str; 2] = ["pause_publication", "start_publication"];
 
+/// Answers a websocket upgrade, and serves the socket in a task of its own.
 pub(crate) fn accept(
     cloud: &Cloud,
     request: &Request,
@@ -72,9 +75,15 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
         .lock()
         .take_if(|token| opening["TokenValue"] == **token && !session.ended.is_cancelled())?;
 
+    if let Some(close) = session.cloud.habits.next_flap() {
+        return timeout(PARTING_TIME, drop_at_once(socket, close))
+            .await
+            .ok()?;
+    }
+
     let (outgoing, mut queue) = mpsc::channel(RELAY_BUFFER);
     let (cut, silenced) = (CancellationToken::new(), CancellationToken::new());
-    for name in ["pause_publication", "start_publication"] {
+    for name in GREETINGS {
         outgoing
             .try_send((Instant::now(), wire::publication(name)))
             .ok()?;
@@ -133,7 +142,7 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
             code: CloseCode::Normal,
             reason: "Bye".into(),
         }));
-        let patience = if session.ended.is_cancelled() {
+        let parting_time = if session.ended.is_cancelled() {
             Duration::from_hours(1)
         } else {
             PARTING_TIME
@@ -144,14 +153,29 @@ async fn serve(mut socket: Socket, session: Arc<Session>) -> Option<()> {
             while stream.next().await?.is_ok() {}
             None
         };
-        return timeout(patience, parting).await.ok()?;
+        return timeout(parting_time, parting).await.ok()?;
     }
     Some(())
 }
 
+/// Greets the client as on a healthy socket, and closes before anything has reached the agent.
+async fn drop_at_once(mut socket: Socket, close: CloseFrame) -> Option<()> {
+    for name in GREETINGS {
+        socket
+            .send(Message::Binary(wire::publication(name)))
+            .await
+            .ok()?;
+    }
+    socket.send(Message::Close(Some(close))).await.ok()?;
+    while socket.next().await?.is_ok() {}
+    None
+}
+
 async fn read(stream: &mut SplitStream<Socket>, session: &Session, cut: &CancellationToken) {
     while let Some(Ok(message)) = stream.next().await {
-        if let Message::Binary(frame) = message {
+        if let Message::Binary(frame) = message
+            && session.admits(&frame)
+        {
             let _ = session
                 .to_agent
                 .send((session.arrival(), ToAgent::Frame(frame, cut.clone())))

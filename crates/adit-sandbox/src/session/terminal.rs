@@ -21,8 +21,9 @@ const POWERSHELL: &str =
     "echo \"The token '&&' is not a valid statement separator in this version.\"";
 
 pub(super) async fn run(link: &Link, line: Option<&str>, input: Input) -> Outcome {
-    let (mut screen, keyboard, _child) =
-        start(link, line).map_err(|error| format!("Unable to start command: {error}"))?;
+    let (mut screen, keyboard, _child) = start(link, line)
+        .await
+        .map_err(|error| format!("Unable to start command: {error}"))?;
     let output = async {
         tokio::time::sleep(OUTPUT_DELAY).await;
         let (mut buffer, mut filter) = ([0; READ_SIZE], Utf8Filter::default());
@@ -39,7 +40,7 @@ pub(super) async fn run(link: &Link, line: Option<&str>, input: Input) -> Outcom
     Ok(())
 }
 
-fn start(link: &Link, line: Option<&str>) -> io::Result<(Receiver, Sender, Child)> {
+async fn start(link: &Link, line: Option<&str>) -> io::Result<(Receiver, Sender, Child)> {
     let session = &link.session;
     let words = match line {
         _ if session.instance.is_windows() => vec!["sh".into(), "-c".into(), POWERSHELL.into()],
@@ -58,7 +59,8 @@ fn start(link: &Link, line: Option<&str>) -> io::Result<(Receiver, Sender, Child
     )?);
     let child = session
         .instance
-        .command(&words)?
+        .session_command(&words, session.document.run_as.as_deref())
+        .await?
         .stdin(inner.try_clone()?)
         .stdout(inner.try_clone()?)
         .stderr(inner)
@@ -93,16 +95,21 @@ async fn feed(mut terminal: Sender, mut input: Input) {
     }
 }
 
+/// Records a session's output, and logs it wherever the session's document says.
 pub(super) fn log(link: &Link, output: &[u8]) {
     let session = &link.session;
-    if session.cloud.config.record {
-        session
-            .cloud
-            .transcripts
-            .lock()
-            .entry(session.id.clone())
-            .or_default()
-            .extend(output);
+    let cloud = &session.cloud;
+    if !cloud.config.record {
+        return;
+    }
+    let mut transcripts = cloud.transcripts.lock();
+    transcripts
+        .entry(session.id.clone())
+        .or_default()
+        .extend(output);
+    let mut logs = cloud.session_logs.lock();
+    for destination in &session.document.log_destinations {
+        logs.entry(destination.clone()).or_default().extend(output);
     }
 }
 

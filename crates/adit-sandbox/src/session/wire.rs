@@ -9,6 +9,9 @@ use uuid::Uuid;
 
 use crate::api::iso_time;
 
+/// The type of the client's sequenced messages.
+pub(super) const INPUT: &str = "input_stream_data";
+
 pub(super) const DATA: u32 = 1;
 pub(super) const SIZE: u32 = 3;
 pub(super) const FLAG: u32 = 10;
