@@ -1,43 +1,63 @@
 //! Text as editors and shells save it.
 
 use std::borrow::Cow;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::{Error, Result};
 
-/// Decodes UTF-8 or UTF-16 and drops a byte-order mark. Line endings stay as they are.
+/// Wraps `source` so that it gives UTF-8 without a byte-order mark.
 ///
-/// `what` names the input in the error.
-pub fn decode<'a>(bytes: &'a [u8], what: &str) -> Result<Cow<'a, str>> {
-    let refuse = |why: String| {
-        Error::usage(format!("{what} is not valid text: {why}")).hint("Save it as UTF-8.")
-    };
-    let (encoding, mark_length) = Encoding::detect(bytes);
-    let body = &bytes[mark_length..];
-    let to_unit = match encoding {
-        Encoding::Utf8 => {
-            return str::from_utf8(body).map(Cow::Borrowed).map_err(|error| {
-                let line = memchr::memchr_iter(b'\n', &body[..error.valid_up_to()]).count() + 1;
-                refuse(format!("line {line} is not UTF-8"))
-            });
-        }
-        Encoding::Utf16Le => u16::from_le_bytes,
-        Encoding::Utf16Be => u16::from_be_bytes,
-    };
-    let (pairs, rest) = body.as_chunks();
-    char::decode_utf16(pairs.iter().copied().map(to_unit))
-        .collect::<Result<String, _>>()
-        .ok()
-        .filter(|_| rest.is_empty())
-        .map(Cow::Owned)
-        .ok_or_else(|| refuse("it starts as UTF-16 and is damaged".into()))
+/// UTF-16 is recognised by its mark alone, and its damaged parts become U+FFFD. Any other input
+/// passes through unchanged and unchecked. Use [`decode`] where damage must be refused.
+pub fn reader(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(source)
 }
 
-/// A script as a POSIX shell needs it: no byte-order mark, and LF for CRLF.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and refuses anything else.
+///
+/// The mark is dropped, and line endings stay as they are. `what` names the input in the error.
+pub fn decode<'a>(bytes: &'a [u8], what: &str) -> Result<Cow<'a, str>> {
+    let refuse = |why: &str| {
+        Error::usage(format!("{what} is not valid text: {why}")).hint("Save it as UTF-8.")
+    };
+    let mut decoded = Vec::new();
+    reader(bytes)
+        .read_to_end(&mut decoded)
+        .map_err(|error| refuse(&error.to_string()))?;
+    let line_at = |offset: usize| memchr::memchr_iter(b'\n', &decoded[..offset]).count() + 1;
+    if let Some(offset) = memchr::memchr(0, &decoded) {
+        return Err(refuse(&format!(
+            "line {} holds a NUL byte, as UTF-16 without a byte-order mark does",
+            line_at(offset)
+        )));
+    }
+    let text = str::from_utf8(&decoded).map_err(|error| {
+        let line = line_at(error.valid_up_to());
+        refuse(&format!("line {line} is not UTF-8"))
+    })?;
+    // UTF-8 has passed through, so any replacement character in it is the author's own.
+    if text.contains(char::REPLACEMENT_CHARACTER) && !bytes.ends_with(&decoded) {
+        return Err(refuse("it starts as UTF-16 and is damaged"));
+    }
+    Ok(Cow::Owned(text.to_owned()))
+}
+
+/// Returns whether `bytes` start with the byte-order mark of UTF-8 or UTF-16.
+pub fn has_byte_order_mark(bytes: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(bytes).is_some()
+}
+
+/// Returns a script as a POSIX shell needs it: without a byte-order mark, and with LF for CRLF.
 pub fn unix_script(script: &str) -> String {
     script.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
-/// Text from elsewhere, made safe to print: control characters cannot move the cursor or start a
+/// Replaces control characters, so that text from elsewhere cannot move the cursor or start a
 /// terminal command. Newlines and tabs stay.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n")
@@ -50,42 +70,40 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    Utf8,
-    Utf16Le,
-    Utf16Be,
-}
-
-impl Encoding {
-    /// The encoding of text that starts with these bytes, and the length of its byte-order mark.
-    pub fn detect(start: &[u8]) -> (Self, usize) {
-        match start {
-            [0xef, 0xbb, 0xbf, ..] => (Self::Utf8, 3),
-            [0xff, 0xfe, ..] => (Self::Utf16Le, 2),
-            [0xfe, 0xff, ..] => (Self::Utf16Be, 2),
-            // Without a mark, UTF-16 shows as a NUL beside each ASCII character.
-            [1..0x80, 0, 1..0x80, 0, ..] => (Self::Utf16Le, 0),
-            [0, 1..0x80, 0, 1..0x80, ..] => (Self::Utf16Be, 0),
-            _ => (Self::Utf8, 0),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn as_utf16(text: &str) -> [Vec<u8>; 2] {
+        [u16::to_le_bytes, u16::to_be_bytes]
+            .map(|to_bytes| text.encode_utf16().flat_map(to_bytes).collect())
+    }
+
     #[test]
-    fn every_saved_form_reads_alike() {
-        let clean = "key = välue 🔑\n";
-        for text in [clean.to_owned(), format!("\u{feff}{clean}")] {
-            let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-            let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-            for bytes in [text.as_bytes(), &little, &big] {
+    fn a_file_with_a_mark_reads_like_a_clean_one() {
+        for clean in [String::new(), "key = välue 🔑\n".repeat(2000)] {
+            let marked = format!("\u{feff}{clean}");
+            let [little, big] = as_utf16(&marked);
+            for bytes in [clean.as_bytes(), marked.as_bytes(), &little, &big] {
                 assert_eq!(decode(bytes, "it").unwrap(), clean);
             }
         }
+    }
+
+    #[test]
+    fn utf16_without_a_mark_is_refused_by_name() {
+        for bytes in as_utf16("key = välue\n") {
+            assert_eq!(
+                decode(&bytes, "it").unwrap_err().summary(),
+                "it is not valid text: line 1 holds a NUL byte, as UTF-16 without a byte-order mark does"
+            );
+        }
+    }
+
+    #[test]
+    fn a_replacement_character_in_utf8_is_kept() {
+        let marked = "\u{feff}a\u{fffd}".as_bytes();
+        assert_eq!(decode(marked, "it").unwrap(), "a\u{fffd}");
     }
 
     #[test]
@@ -95,7 +113,12 @@ mod tests {
             error.summary(),
             "config is not valid text: line 2 is not UTF-8"
         );
-        assert!(decode(b"\xff\xfea\0b", "config").is_err());
+        let marked_latin1 = b"\xef\xbb\xbfcaf\xe9";
+        let odd_length = b"\xff\xfea\0b";
+        let lone_surrogate = b"\xff\xfe\x00\xd8a\0";
+        for bytes in [&marked_latin1[..], odd_length, lone_surrogate] {
+            assert!(decode(bytes, "config").is_err(), "{bytes:?}");
+        }
     }
 
     #[test]

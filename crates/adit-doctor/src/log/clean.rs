@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
-use adit_core::text::Encoding;
 use regex::Regex;
 
-pub(super) const PIECE: usize = 256 << 10;
-const LONGEST_WRAPPER: usize = 200;
+pub(super) const PIECE_LENGTH: usize = 256 << 10;
+/// How much of a file is looked at to tell whether it can be a log.
+const START_LENGTH: u64 = 1024;
+const MAX_WRAPPER_LENGTH: usize = 200;
 
 /// Colour codes, also as JSON, `cat -v` and some CI pages spell them.
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
@@ -28,81 +29,61 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?m)^(?:{})+", parts.join("|"))).expect("it is valid")
 });
 
+/// Cuts a log into pieces of whole lines, and cleans each one.
 pub(super) struct Pieces<R> {
     log: R,
-    encoding: Encoding,
-    /// Read, and not yet up to the end of a line.
+    /// What has been read past the last whole line.
     pending: Vec<u8>,
     wrapper: String,
 }
 
 impl<R: Read> Pieces<R> {
+    /// Starts to read `log`, which gives UTF-8 that may be damaged. Refuses what cannot be a log.
     pub fn new(mut log: R) -> io::Result<Self> {
-        let mut pending = Vec::new();
-        log.by_ref().take(4).read_to_end(&mut pending)?;
-        match pending[..] {
-            [] => {
-                return Err(io::Error::other(
-                    "it is empty. Terraform prints its errors to stderr, so add 2>&1",
-                ));
-            }
-            [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4] => {
-                return Err(io::Error::other("it is compressed. Unpack it first"));
-            }
-            _ => {}
-        }
-        let (encoding, mark) = Encoding::detect(&pending);
+        let mut start = Vec::new();
+        log.by_ref().take(START_LENGTH).read_to_end(&mut start)?;
+        check_start(&start).map_err(io::Error::other)?;
         Ok(Self {
             log,
-            encoding,
-            pending: pending.split_off(mark),
+            pending: start,
             wrapper: String::new(),
         })
     }
 
+    /// Returns the next piece, or `None` at the end. Damaged bytes become U+FFFD.
     pub fn next(&mut self) -> io::Result<Option<String>> {
-        let is_last = self
+        let mut piece = std::mem::take(&mut self.pending);
+        let wanted = PIECE_LENGTH - piece.len();
+        let count = self
             .log
             .by_ref()
-            .take(PIECE as u64)
-            .read_to_end(&mut self.pending)?
-            < PIECE;
-        if self.pending.is_empty() {
+            .take(wanted as u64)
+            .read_to_end(&mut piece)?;
+        if piece.is_empty() {
             return Ok(None);
         }
-        let newline: &[u8] = match self.encoding {
-            Encoding::Utf8 => b"\n",
-            Encoding::Utf16Le => b"\n\0",
-            Encoding::Utf16Be => b"\0\n",
-        };
-        let whole_lines = self
-            .pending
-            .chunks_exact(newline.len())
-            .rposition(|unit| unit == newline)
-            .map(|last| (last + 1) * newline.len());
-        let rest = self.pending.split_off(
-            whole_lines
-                .filter(|_| !is_last)
-                .unwrap_or(self.pending.len()),
-        );
-        let bytes = std::mem::replace(&mut self.pending, rest);
-        let utf16 = |unit: fn([u8; 2]) -> u16| {
-            String::from_utf16_lossy(
-                &bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .copied()
-                    .map(unit)
-                    .collect::<Vec<_>>(),
-            )
-        };
-        let text = match self.encoding {
-            Encoding::Utf8 => String::from_utf8_lossy(&bytes),
-            Encoding::Utf16Le => utf16(u16::from_le_bytes).into(),
-            Encoding::Utf16Be => utf16(u16::from_be_bytes).into(),
-        };
+        if count == wanted
+            && let Some(newline) = memchr::memrchr(b'\n', &piece)
+        {
+            self.pending = piece.split_off(newline + 1);
+        }
+        let text = String::from_utf8_lossy(&piece);
         Ok(Some(clean(&text, &mut self.wrapper)))
+    }
+}
+
+/// Says why a file that starts with these bytes cannot be read. Searching it would find nothing,
+/// and that would pass for a healthy log.
+fn check_start(start: &[u8]) -> Result<(), &'static str> {
+    // A run of NULs is only damage, as when a log is truncated under its writer.
+    let lone_nuls = start.windows(2).filter(|pair| matches!(pair, [1..=255, 0]));
+    match start {
+        [] => Err("it is empty. Terraform prints its errors to stderr, so add 2>&1"),
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => Err("it is compressed. Unpack it first"),
+        _ if lone_nuls.count() > start.len() / 5 => {
+            Err("it is full of NUL bytes, as UTF-16 without a byte-order mark is. Save it as UTF-8")
+        }
+        _ => Ok(()),
     }
 }
 
@@ -133,7 +114,7 @@ fn clean(text: &str, wrapper: &mut String) -> String {
         let mut line = Cow::from(strip_like(line, wrapper).unwrap_or(line));
         if let Some(end) = line
             .find("Error: ")
-            .filter(|end| (1..LONGEST_WRAPPER).contains(end))
+            .filter(|end| (1..MAX_WRAPPER_LENGTH).contains(end))
             && !line[..end].trim().is_empty()
         {
             line[..end].clone_into(wrapper);

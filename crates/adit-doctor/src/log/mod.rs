@@ -36,7 +36,8 @@ static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn read_log(log: impl Read) -> io::Result<Report> {
-    let (mut pieces, mut window) = (Pieces::new(log)?, String::new());
+    let mut pieces = Pieces::new(adit_core::text::reader(log))?;
+    let mut window = String::new();
     // By their place among the rules, which puts the most telling first.
     let mut matches = BTreeMap::new();
     let mut provisioners = BTreeMap::new();
@@ -211,7 +212,12 @@ mod tests {
                 .encode_utf16()
                 .flat_map(u16::to_le_bytes)
                 .collect(),
-            WRAPPED.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            format!("\u{feff}{WRAPPED}")
+                .encode_utf16()
+                .flat_map(u16::to_be_bytes)
+                .collect(),
+            format!("\u{feff}{windows}").into_bytes(),
+            [&[0; 5000], WRAPPED.as_bytes()].concat(),
             [b"\xff\xe2\x94", windows.as_bytes()].concat(),
         ];
         for form in forms {
@@ -252,6 +258,16 @@ mod tests {
     }
 
     #[test]
+    fn utf16_without_a_mark_is_refused_by_name() {
+        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            let log = format!("╷\n│ {WRAPPED}");
+            let bytes: Vec<u8> = log.encode_utf16().flat_map(to_bytes).collect();
+            let error = read_log(&bytes[..]).unwrap_err().to_string();
+            assert!(error.contains("without a byte-order mark"), "{error}");
+        }
+    }
+
+    #[test]
     fn a_stalled_resource_is_named_in_full() {
         let log = "m.a[\"x y\"]: Provisioning with 'local-exec'...\nm.b[\"z\"]: Creation complete\nm.a[\"x y\"]: Still creating...\n";
         let report = read_log(log.as_bytes()).unwrap();
@@ -260,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_message_is_found_wherever_a_piece_ends() {
-        for padding in (clean::PIECE - WRAPPED.len()..clean::PIECE + 3).step_by(7) {
+        for padding in (clean::PIECE_LENGTH - WRAPPED.len()..clean::PIECE_LENGTH + 3).step_by(7) {
             assert_eq!(
                 causes(format!("{}\n{WRAPPED}", "é".repeat(padding / 2))),
                 ["text-file-busy"]

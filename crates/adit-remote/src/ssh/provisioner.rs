@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use adit_core::text::Encoding;
+use adit_core::text;
 use parking_lot::Mutex;
 
 use crate::files::RemotePath;
@@ -40,7 +40,7 @@ impl Scripts {
         // Terraform takes a script that starts with a byte-order mark for one without a #! line, and adds one.
         let as_saved = script
             .strip_prefix(b"#!/bin/sh\n")
-            .filter(|rest| Encoding::detect(rest) != (Encoding::Utf8, 0));
+            .filter(|rest| text::has_byte_order_mark(rest));
         let script = as_saved.unwrap_or(script);
         // Auditors are not shown its text, since nothing says which parts of that are secret.
         Some(chmod.map_or_else(
