@@ -1,7 +1,10 @@
 //! Hiding known secrets in text that may repeat them.
 
 use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use memchr::memmem;
@@ -10,34 +13,46 @@ use crate::Error;
 
 const MASK: &str = "***";
 
-/// A line of a secret, or its base64, is masked by itself only from this length. Shorter ones,
+/// The length from which one line of a secret, or its base64, is masked by itself. A shorter one,
 /// such as a lone brace, would blot out ordinary output.
-const SHORTEST_PART: usize = 6;
+const MIN_PART_LENGTH: usize = 6;
 
-/// `base64` and PEM break their lines at 64 or 76 characters. Forms from this length are found across breaks.
-const SHORTEST_WRAPPED: usize = 16;
+/// The length from which a form is also found across line breaks, which `base64` and PEM put in
+/// after 64 or 76 characters.
+const MIN_WRAPPED_LENGTH: usize = 16;
 
-/// The most that escaping, a few levels deep, makes of one byte.
-const LONGEST_ESCAPE: usize = 16;
+/// The most bytes that escaping, a few levels deep, makes of one byte.
+const MAX_ESCAPE_LENGTH: usize = 16;
+
+/// The longest form that goes into the automaton, which takes some 40 bytes for each byte of a
+/// form. A longer one, such as a file inside a payload, is searched for by itself.
+const MAX_AUTOMATON_FORM: usize = 1024;
 
 /// Replaces secrets by `***`, also where they appear line by line, escaped with backslashes,
 /// percent-encoded or inside base64.
 #[derive(Clone, Default)]
 pub struct Masker {
+    /// Every spelling of every secret, with the shortest first.
     forms: Vec<Vec<u8>>,
+    /// Built at the first search, since most maskers never have an error to mask.
+    automaton: Arc<OnceLock<AhoCorasick>>,
 }
 
 impl Masker {
+    /// Adds a secret to hide. White space around it is ignored, and so is a blank secret.
     pub fn add(&mut self, secret: &str) {
         self.add_all([secret]);
     }
 
+    /// Adds several secrets, which is faster than adding them one by one.
     pub fn add_all(&mut self, secrets: impl IntoIterator<Item = impl AsRef<str>>) {
         for secret in secrets {
             self.add_forms(secret.as_ref());
         }
-        self.forms.sort_unstable();
+        self.forms
+            .sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         self.forms.dedup();
+        self.automaton = Arc::default();
     }
 
     fn add_forms(&mut self, secret: &str) {
@@ -45,78 +60,58 @@ impl Masker {
         if trimmed.is_empty() {
             return;
         }
-        let whole = [trimmed.to_owned(), percent_encoded(trimmed)];
-        self.forms
-            .extend(Some(unescaped(trimmed.as_bytes()).0).filter(|plain| !plain.is_empty()));
+        self.forms.push(trimmed.into());
+        self.forms.push(percent_encoded(trimmed).into());
+        let (plain, _) = unescaped(trimmed.as_bytes());
+        if !plain.is_empty() {
+            self.forms.push(plain);
+        }
         let lines = trimmed.lines().map(|line| line.trim().to_owned());
         let parts = lines
             .chain(base64_forms(secret))
-            .filter(|part| part.len() >= SHORTEST_PART);
-        self.forms
-            .extend(whole.into_iter().chain(parts).map(String::into_bytes));
+            .filter(|part| part.len() >= MIN_PART_LENGTH);
+        self.forms.extend(parts.map(String::into_bytes));
     }
 
+    /// Returns whether there is no secret to hide.
     pub fn is_empty(&self) -> bool {
         self.forms.is_empty()
     }
 
-    /// How many bytes past a cut must be kept until after masking, so that no secret is cut in two.
+    /// Returns the most bytes that one secret can take up in a text. A caller that cuts a text
+    /// keeps this many past the cut until it has masked them, so that no secret is cut in two.
     pub fn longest(&self) -> usize {
-        let escaped = |byte: &u8| {
+        let escaped_length = |byte: &u8| {
             if byte.is_ascii_alphanumeric() {
                 1
             } else {
-                LONGEST_ESCAPE
+                MAX_ESCAPE_LENGTH
             }
         };
-        self.forms
-            .iter()
-            .map(|form| form.iter().map(escaped).sum::<usize>() + form.len() / SHORTEST_WRAPPED * 2)
-            .max()
-            .unwrap_or(0)
+        let spelt_length = |form: &Vec<u8>| {
+            let line_breaks = form.len() / MIN_WRAPPED_LENGTH * 2;
+            form.iter().map(escaped_length).sum::<usize>() + line_breaks
+        };
+        self.forms.iter().map(spelt_length).max().unwrap_or(0)
     }
 
+    /// Returns `text` with each secret replaced.
     pub fn mask(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
     }
 
+    /// Returns `bytes`, which need not be text, with each secret replaced.
     pub fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
         self.mask_range(bytes, 0..bytes.len())
     }
 
-    /// Masks the part of `bytes` in `keep`, knowing the rest: a secret that crosses an edge is hidden.
-    pub fn mask_range(&self, bytes: &[u8], keep: std::ops::Range<usize>) -> Vec<u8> {
-        // Marking first lets overlapping secrets hide each other whole.
-        let mut hidden = vec![false; bytes.len()];
-        let (plain, starts) = if !self.is_empty() && bytes.contains(&b'\\') {
-            unescaped(bytes)
-        } else {
-            Default::default()
-        };
-        let is_wrapped = |form: &Vec<u8>| form.len() >= SHORTEST_WRAPPED;
-        let (places, joined): (Vec<usize>, Vec<u8>) = if self.forms.iter().any(is_wrapped) {
-            bytes
-                .iter()
-                .copied()
-                .enumerate()
-                .filter(|(_, byte)| !b"\r\n".contains(byte))
-                .unzip()
-        } else {
-            Default::default()
-        };
-        for form in self.forms.iter().filter(|form| is_wrapped(form)) {
-            for start in memmem::find_iter(&joined, form) {
-                hidden[places[start]..=places[start + form.len() - 1]].fill(true);
-            }
+    /// Returns the part of `bytes` in `keep`, masked. All of `bytes` is searched, so a secret that
+    /// crosses an edge of the range is hidden too.
+    pub fn mask_range(&self, bytes: &[u8], keep: Range<usize>) -> Vec<u8> {
+        if self.is_empty() {
+            return bytes[keep].to_vec();
         }
-        for form in &self.forms {
-            for start in memmem::find_iter(&plain, form) {
-                hidden[starts[start]..starts[start + form.len()]].fill(true);
-            }
-            for start in memmem::find_iter(bytes, form) {
-                hidden[start..start + form.len()].fill(true);
-            }
-        }
+        let hidden = self.mark_secrets(bytes);
         let mut masked = Vec::with_capacity(keep.len());
         for index in keep.clone() {
             if !hidden[index] {
@@ -128,8 +123,59 @@ impl Masker {
         masked
     }
 
+    /// Returns `error` with each secret replaced in all of its parts.
     pub fn mask_error(&self, error: Error) -> Error {
         error.map_text(|text| self.mask(text))
+    }
+
+    /// Returns for each byte whether it belongs to a secret. Marking before replacing lets secrets
+    /// that overlap be hidden whole.
+    fn mark_secrets(&self, bytes: &[u8]) -> Vec<bool> {
+        let mut hidden = vec![false; bytes.len()];
+        for found in self.find(bytes) {
+            hidden[found].fill(true);
+        }
+        if bytes.contains(&b'\\') {
+            let (plain, starts) = unescaped(bytes);
+            for found in self.find(&plain) {
+                hidden[starts[found.start]..starts[found.end]].fill(true);
+            }
+        }
+        if memchr::memchr2(b'\r', b'\n', bytes).is_some() {
+            let (offsets, joined): (Vec<usize>, Vec<u8>) = bytes
+                .iter()
+                .copied()
+                .enumerate()
+                .filter(|(_, byte)| !b"\r\n".contains(byte))
+                .unzip();
+            for found in self.find(&joined) {
+                if found.len() >= MIN_WRAPPED_LENGTH {
+                    hidden[offsets[found.start]..=offsets[found.end - 1]].fill(true);
+                }
+            }
+        }
+        hidden
+    }
+
+    /// Returns the places where a form occurs in `text`.
+    fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        let first_long = self
+            .forms
+            .partition_point(|form| form.len() <= MAX_AUTOMATON_FORM);
+        let (short, long) = self.forms.split_at(first_long);
+        let automaton = self.automaton.get_or_init(|| {
+            AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(short)
+                .expect("secrets take megabytes at most, and the automaton's limit is 2 GiB")
+        });
+        let in_short = automaton
+            .find_overlapping_iter(text)
+            .map(|found| found.range());
+        let in_long = long.iter().flat_map(move |form| {
+            memmem::find_iter(text, form).map(|start| start..start + form.len())
+        });
+        in_short.chain(in_long)
     }
 }
 
@@ -139,10 +185,12 @@ impl fmt::Debug for Masker {
     }
 }
 
-/// The bytes without backslash escapes, however many levels deep, and where each began. JSON
-/// writers and Python each escape other characters, so no list of spellings would be complete.
+/// Returns the bytes without backslash escapes, however many levels deep, and where each began.
+/// JSON writers and Python each escape other characters, so no list of spellings would be complete.
 fn unescaped(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let (mut plain, mut starts, mut at) = (Vec::new(), Vec::new(), 0);
+    let mut plain = Vec::new();
+    let mut starts = Vec::new();
+    let mut at = 0;
     let hex = |from: usize, digits: usize| {
         u16::from_str_radix(str::from_utf8(bytes.get(from..from + digits)?).ok()?, 16).ok()
     };
@@ -153,10 +201,10 @@ fn unescaped(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
             .count()
     };
     while let Some(&letter) = bytes.get(after_backslashes(at)) {
-        let (start, next) = (at, after_backslashes(at) + 1);
-        at = next;
-        match (letter, hex(next, 2), hex(next, 4)) {
-            _ if next == start + 1 => plain.push(letter),
+        let start = at;
+        at = after_backslashes(at) + 1;
+        match (letter, hex(at, 2), hex(at, 4)) {
+            _ if at == start + 1 => plain.push(letter),
             (b'n', ..) => plain.push(b'\n'),
             (b'r', ..) => plain.push(b'\r'),
             (b't', ..) => plain.push(b'\t'),
@@ -167,9 +215,8 @@ fn unescaped(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
             (b'u', _, Some(unit)) => {
                 let mut units = vec![unit];
                 at += 4;
-                if let Some(low) =
-                    hex(after_backslashes(at) + 1, 4).filter(|_| (0xd800..0xdc00).contains(&unit))
-                {
+                let is_high_surrogate = (0xd800..0xdc00).contains(&unit);
+                if is_high_surrogate && let Some(low) = hex(after_backslashes(at) + 1, 4) {
                     units.push(low);
                     at = after_backslashes(at) + 5;
                 }
@@ -194,7 +241,8 @@ fn percent_encoded(text: &str) -> String {
     text.bytes().map(spell).collect()
 }
 
-/// The base64 characters that depend on the secret alone, for each of its three possible offsets.
+/// Returns the base64 characters that depend on the secret alone, for each of its three possible
+/// offsets.
 fn base64_forms(secret: &str) -> impl Iterator<Item = String> {
     (0..3).filter_map(move |offset| {
         let shifted = [&[0; 2][..offset], secret.as_bytes()].concat();
@@ -256,6 +304,30 @@ mod tests {
             let masked = masker(&["correct horse"]).mask(&encoded);
             assert!(masked.contains(MASK) && masked.len() <= 9, "{masked}");
         }
+    }
+
+    #[test]
+    fn a_secret_that_overlaps_itself_or_lies_inside_another_leaves_nothing() {
+        assert_eq!(masker(&["abcabc"]).mask("<abcabcabc>"), "<***>");
+        assert_eq!(masker(&["cd", "abcdef"]).mask("<abcdef>"), "<***>");
+    }
+
+    #[test]
+    fn a_secret_that_is_added_after_a_search_is_hidden_by_that_clone_alone() {
+        let first = masker(&["hunter2"]);
+        assert_eq!(first.mask("hunter2 swordfish"), "*** swordfish");
+        let mut second = first.clone();
+        second.add("swordfish");
+        assert_eq!(second.mask("hunter2 swordfish"), "*** ***");
+        assert_eq!(first.mask("hunter2 swordfish"), "*** swordfish");
+    }
+
+    #[test]
+    fn a_secret_too_long_for_the_automaton_is_hidden() {
+        let long = format!("{}!", "k".repeat(MAX_AUTOMATON_FORM));
+        let text = format!("<{long}> hunter2");
+        assert_eq!(masker(&[&long]).mask(&text), "<***> hunter2");
+        assert_eq!(masker(&[&long, "hunter2"]).mask(&text), "<***> ***");
     }
 
     #[test]
