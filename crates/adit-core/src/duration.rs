@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// Far past any real wait, and small enough that adding it to a clock cannot overflow.
-const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+/// The longest duration that is accepted. It is far past any real wait, and small enough that
+/// adding it to a clock cannot overflow.
+const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
 
+/// Parses a duration such as `90s` or `1h30m`. Every number but zero needs a unit.
 pub fn parse(text: &str) -> Result<Duration> {
     let refuse = |why: &str| {
         Error::usage(format!("{text:?} is not a duration: {why}"))
@@ -17,7 +19,7 @@ pub fn parse(text: &str) -> Result<Duration> {
         return Err(refuse("minutes are written with a small m"));
     }
     match humantime::parse_duration(text.trim()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
             Err(refuse("it is longer than 100 years"))
         }
@@ -31,7 +33,8 @@ pub fn parse(text: &str) -> Result<Duration> {
     }
 }
 
-/// For messages: whole seconds, or milliseconds below that, in a form that [`parse`] reads.
+/// Formats a duration for a message, in a form that [`parse`] reads: as whole seconds, or as
+/// milliseconds if it is shorter than a second.
 pub fn format(duration: Duration) -> String {
     match duration.as_secs() {
         0 if !duration.is_zero() => format!("{}ms", duration.subsec_millis()),

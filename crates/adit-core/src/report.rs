@@ -4,21 +4,25 @@ use std::sync::Arc;
 
 use crate::Error;
 
+/// A [`Reporter`] that several tasks can hold.
 pub type SharedReporter = Arc<dyn Reporter>;
 
-/// The command line writes to stderr; the provider logs, and keeps warnings for its diagnostics.
+/// Receives progress and warnings from work that is under way.
+///
+/// The command line writes them to stderr. The provider logs them, and keeps the warnings for its
+/// diagnostics.
 pub trait Reporter: Send + Sync {
-    /// What is happening or being waited for. It may be shown briefly, or not at all.
+    /// Says what is happening or being waited for. It may be shown briefly, or not at all.
     fn progress(&self, message: &str);
 
-    /// What the last [`progress`](Self::progress) announced is over.
+    /// Says that what the last [`progress`](Self::progress) announced is over.
     fn progress_done(&self) {}
 
-    /// Something that the user should read although the work goes on.
+    /// Reports something that the user should read although the work goes on.
     fn warn(&self, warning: &Error);
 }
 
-/// For callers that have nobody to tell.
+/// A [`Reporter`] that discards everything, for callers that have nobody to tell.
 pub struct Silent;
 
 impl Reporter for Silent {

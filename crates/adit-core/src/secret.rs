@@ -1,10 +1,11 @@
-//! The ways in which a secret comes in.
+//! Reading secrets from the environment.
 
 use std::env::{self, VarError};
 
 use crate::{Error, Result, SecretString};
 
-/// Reads a variable that must hold a secret. The error never shows the value.
+/// Reads a secret from an environment variable, which must be set and not empty. The error never
+/// shows the value.
 pub fn from_env(name: &str) -> Result<SecretString> {
     let problem = match env::var(name) {
         Ok(value) if !value.is_empty() => return Ok(value.into()),
@@ -19,8 +20,8 @@ pub fn from_env(name: &str) -> Result<SecretString> {
     )
 }
 
-/// Refuses what cannot be a variable's name, without repeating it: the usual mistake is to give
-/// the secret itself.
+/// Checks that `name` can be the name of an environment variable. The error does not repeat it,
+/// because the usual mistake is to give the secret itself.
 pub fn check_variable_name(name: &str) -> Result<()> {
     let mut characters = name.chars();
     let starts_well = characters
