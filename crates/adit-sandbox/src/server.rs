@@ -30,6 +30,8 @@ const MAY_BE_UNSIGNED: [&str; 3] = [
     "sts:AssumeRoleWithWebIdentity",
     "sso:GetRoleCredentials",
 ];
+/// The calls that answer dead or expired credentials in plain text, with no error code.
+const PLAIN_TEXT_REFUSALS: [&str; 2] = ["ssm:StartSession", "ssm:ResumeSession"];
 
 pub(crate) fn start(
     listener: std::net::TcpListener,
@@ -136,6 +138,7 @@ async fn handle(
         body,
         authorization.as_ref().and_then(Authorization::service),
     );
+    let is_signed = authorization.is_some();
     let caller = match authorization {
         Some(authorization) => authorization.check(&cloud, &head, &request.body),
         None if MAY_BE_UNSIGNED.contains(&request.action.as_str()) => Ok(String::new()),
@@ -153,6 +156,9 @@ async fn handle(
         sleep(cloud.config.round_trip).await;
     }
     if let Err(refusal) = caller {
+        if is_signed && PLAIN_TEXT_REFUSALS.contains(&request.action.as_str()) {
+            return Ok(authentication_failed());
+        }
         return Ok(request.refuse(&refusal));
     }
     if cloud.denies(&request.action) {
@@ -184,4 +190,15 @@ async fn handle(
         Some(Fault::After(how)) => broken(how),
         _ => Ok(response.unwrap_or_else(|refusal| request.refuse(&refusal))),
     }
+}
+
+/// Session Manager's answer to credentials that it does not accept.
+fn authentication_failed() -> Response<Bytes> {
+    const BODY: &str = "Server authentication failed: \
+        <UnauthorizedRequest><message>Forbidden.</message></UnauthorizedRequest>";
+    Response::builder()
+        .status(403)
+        .header("content-type", "text/plain")
+        .body(BODY.into())
+        .expect("the headers are valid")
 }

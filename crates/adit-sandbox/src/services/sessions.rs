@@ -32,7 +32,7 @@ pub(super) fn start(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refu
         .ok_or_else(|| Refusal::new("TargetNotConnected", format!("{target} is not connected.")))?;
     Ok(ticket(
         cloud,
-        &Session::start(cloud, target, instance, boot, document),
+        &Session::start(cloud, &request.caller, target, instance, boot, document),
     ))
 }
 

@@ -65,17 +65,20 @@ enum ToAgent {
 }
 
 impl Session {
-    /// `boot` is cancelled when the instance goes down.
+    /// Starts a session for the ARN `caller`. `boot` is cancelled when the instance goes down.
     pub fn start(
         cloud: &Arc<Cloud>,
+        caller: &str,
         target: &str,
         instance: &Arc<Instance>,
         boot: CancellationToken,
         document: Document,
     ) -> Arc<Self> {
         let (to_agent, from_client) = mpsc::channel(RELAY_BUFFER);
+        // The user's name, or the role session's.
+        let name = caller.rsplit('/').next().unwrap_or_default();
         let session = Arc::new(Self {
-            id: format!("sandbox-{}", random_hex(17)),
+            id: format!("{name}-{}", random_hex(17)),
             target: target.to_owned(),
             instance: Arc::clone(instance),
             cloud: Arc::clone(cloud),
