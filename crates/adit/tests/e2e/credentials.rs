@@ -8,10 +8,10 @@ use crate::support::home::Home;
 use crate::support::ports::{ClosedPort, free_port};
 use crate::support::servers::{connect, echo, exchange, serve, tunnel};
 use crate::support::terminal::Terminal;
-use crate::support::{tools, wait_until};
+use crate::support::{DEADLINE, tools, wait_until};
 
 /// Moves the sandbox's keys out of the environment, and returns them as lines of a profile.
-fn use_files(home: &mut Home, aws: &Sandbox) -> (String, String) {
+pub fn use_files(home: &mut Home, aws: &Sandbox) -> (String, String) {
     let value = |name| {
         aws.environment()
             .into_iter()
@@ -249,7 +249,7 @@ fn fips_and_private_endpoints_are_used() {
         .exits_with(255);
     assert!(
         notes
-            .recv()
+            .recv_timeout(DEADLINE)
             .unwrap()
             .starts_with("CONNECT ssm-fips.us-east-1.amazonaws.com:443")
     );
@@ -262,7 +262,7 @@ fn fips_and_private_endpoints_are_used() {
         .exits_with(255);
     assert!(
         notes
-            .recv()
+            .recv_timeout(DEADLINE)
             .unwrap()
             .starts_with("CONNECT vpce-1.ssmmessages.test:443")
     );

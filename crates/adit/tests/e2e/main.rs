@@ -18,6 +18,7 @@ mod password;
 mod provider_resources;
 mod provider_ssh;
 mod provider_tunnel;
+mod renewal;
 mod scripts;
 mod second_opinion;
 mod shell;

@@ -94,6 +94,9 @@ fn exec() {
             Case::new("lost session", "exec web-1 -- sh -c 'echo started; cat'")
                 .run(lose_the_session),
             Case::new("denied", "exec web-1 -- true").prepare(deny_sessions),
+            Case::new("dead keys", format!("exec {WEB_1} -- true")).prepare(|home, _| {
+                home.set_env("AWS_ACCESS_KEY_ID", "DELETED");
+            }),
             Case::new("not connected", format!("exec {WEB_2} -- true")).prepare(disconnect_web_2),
             Case::new("no reply to StartSession", "exec web-1 -- true")
                 .prepare(|_, aws| aws.fail("ssm:StartSession", 1, Fault::After(Break::Close))),
