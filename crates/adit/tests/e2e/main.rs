@@ -12,6 +12,7 @@ mod fleet;
 mod harness;
 mod install;
 mod lambda;
+mod long_apply;
 mod messages;
 mod official_tools;
 mod password;
