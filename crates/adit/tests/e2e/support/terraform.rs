@@ -172,6 +172,13 @@ impl<'a> Workspace<'a> {
 
     #[track_caller]
     pub fn init(&self) -> Output {
+        let names_postgresql = fs::read_dir(&self.folder).unwrap().any(|entry| {
+            fs::read_to_string(entry.unwrap().path())
+                .is_ok_and(|text| text.contains("cyrilgdn/postgresql"))
+        });
+        if names_postgresql {
+            tools::folder("postgresql-provider");
+        }
         self.command("init").run()
     }
 
@@ -259,7 +266,7 @@ fn write_mirror(home: &Home, mirror: &Path) -> PathBuf {
         "aarch64" => "linux_arm64",
         _ => "linux_amd64",
     };
-    let postgresql = tools::folder("postgresql-provider").join(format!(
+    let postgresql = tools::location("postgresql-provider").join(format!(
         "plugins/registry.terraform.io/hashicorp/postgresql/1.26.0/{platform}/terraform-provider-postgresql_v1.26.0"
     ));
     let adit = Path::new(tools::ADIT);
