@@ -14,11 +14,10 @@ use serde_json::Value;
 use crate::peer::{connected, events, sent};
 
 #[test]
+#[ignore = "needs the file of captured frames that ADIT_SESSION_FRAMES names"]
 fn captured_frames_decode_to_their_listed_fields() {
-    let Some(path) = std::env::var_os("ADIT_SESSION_FRAMES") else {
-        eprintln!("NOT CHECKED: ADIT_SESSION_FRAMES names no file of captured frames");
-        return;
-    };
+    let path = std::env::var_os("ADIT_SESSION_FRAMES")
+        .expect("ADIT_SESSION_FRAMES must name the file of captured frames");
     let captures: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let vectors = captures["vectors"].as_array().unwrap();
     let key = unhex(&captures["kms_data_key_hex"]);

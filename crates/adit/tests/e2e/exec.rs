@@ -11,7 +11,7 @@ use crate::support::aws::{
 };
 use crate::support::command::{Command, Signal};
 use crate::support::home::Home;
-use crate::support::{processes, tools, wait_until};
+use crate::support::{processes, wait_until};
 
 fn sh(home: &Home, flags: &[&str], script: &str) -> Command {
     home.adit(["exec", WEB_1])
@@ -312,54 +312,55 @@ fn each_obstacle_is_named() {
     assert_nothing_left(&home, &aws);
 }
 
-/// The instance gets a mount namespace with an /etc of its own, so this computer's users and sudoers stay as they are.
-#[test]
-fn real_sudo_switches_user_and_a_timeout_still_ends_the_command() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("NOT CHECKED: only root can give a namespace several users");
-    }
-    let setup = Home::new();
-    let launcher = setup.write_executable("launch", format!(
-        r#"#!/bin/sh -e
-        mount -t tmpfs -o mode=755 none /mnt; cp -a {sudo}/usr /mnt; chmod u+s /mnt/usr/bin/sudo
-        mkdir -p /mnt/etc/pam.d /mnt/home/session /mnt/home/app; chown 61001 /mnt/home/app
-        printf '%s\n' root:x:0:0::/:/bin/sh session:x:61000:61000::/mnt/home/session:/bin/sh app:x:61001:61001::/mnt/home/app:/bin/sh >/mnt/etc/passwd
-        printf '%s\n' root:x:0: session:x:61000: app:x:61001: >/mnt/etc/group
-        printf '%s\n' 'Defaults use_pty, !syslog, !fqdn' 'session ALL=(app) NOPASSWD: ALL' >/mnt/etc/sudoers
-        printf '%s required pam_permit.so\n' auth account session >/mnt/etc/pam.d/sudo
-        for part in policy io audit; do echo "Plugin sudoers_$part /mnt/usr/libexec/sudo/sudoers.so"; done >/mnt/etc/sudo.conf
-        echo /mnt/usr/libexec/sudo >/mnt/libraries; ldconfig -X -f /mnt/libraries -C /mnt/etc/ld.so.cache
-        mount --bind /mnt/etc /etc
-        export PATH=/mnt/usr/bin:/usr/bin:/bin HOME=/mnt/home/session
-        cd /; exec setpriv --reuid=61000 --regid=61000 --clear-groups "$@"
-        "#,
-        sudo = tools::folder("sudo").display()
-    ).replace("ldconfig", "mount -t tmpfs none /var/cache; /sbin/ldconfig"));
-    let (home, _aws) = aws::start_with(Config {
-        launcher: vec!["/usr/bin/unshare".into(), "--mount".into(), launcher.into()],
-        ..Config::default()
-    });
-    let output = sh(&home, &["-u", "app"], "id -un; pwd; cat")
-        .stdin(noise(200_000))
-        .run()
-        .succeeds();
-    assert!(output.stdout == [&b"app\n/mnt/home/app\n"[..], &noise(200_000)].concat());
+mod as_root {
+    use super::*;
+    use crate::support::{assert_root, tools};
 
-    let output = sh(
-        &home,
-        &["-u", "app", "--timeout", "1s"],
-        "echo $$; exec sleep 600",
-    )
-    .run()
-    .exits_with(124);
-    wait_until("the other user's command has ended", || {
-        !std::fs::exists(format!("/proc/{}/fd/0", output.stdout_text().trim())).unwrap()
-    });
-    sh(&home, &["-u", "root"], "true")
-        .run()
-        .exits_with(255)
-        .says("sudo did not switch to the user \"root\"")
-        .says("a password is required");
+    /// The instance gets a mount namespace with an /etc of its own, so this computer's users and sudoers stay as they are.
+    #[test]
+    #[ignore = "only root can give a namespace several users"]
+    fn real_sudo_switches_user_and_a_timeout_still_ends_the_command() {
+        assert_root();
+        let setup = Home::new();
+        let launcher = setup.write_executable("launch", format!(
+            r#"#!/bin/sh -e
+            mount -t tmpfs -o mode=755 none /mnt; cp -a {sudo}/usr /mnt; chmod u+s /mnt/usr/bin/sudo
+            mkdir -p /mnt/etc/pam.d /mnt/home/session /mnt/home/app; chown 61001 /mnt/home/app
+            printf '%s\n' root:x:0:0::/:/bin/sh session:x:61000:61000::/mnt/home/session:/bin/sh app:x:61001:61001::/mnt/home/app:/bin/sh >/mnt/etc/passwd
+            printf '%s\n' root:x:0: session:x:61000: app:x:61001: >/mnt/etc/group
+            printf '%s\n' 'Defaults use_pty, !syslog, !fqdn' 'session ALL=(app) NOPASSWD: ALL' >/mnt/etc/sudoers
+            printf '%s required pam_permit.so\n' auth account session >/mnt/etc/pam.d/sudo
+            for part in policy io audit; do echo "Plugin sudoers_$part /mnt/usr/libexec/sudo/sudoers.so"; done >/mnt/etc/sudo.conf
+            echo /mnt/usr/libexec/sudo >/mnt/libraries; ldconfig -X -f /mnt/libraries -C /mnt/etc/ld.so.cache
+            mount --bind /mnt/etc /etc
+            export PATH=/mnt/usr/bin:/usr/bin:/bin HOME=/mnt/home/session
+            cd /; exec setpriv --reuid=61000 --regid=61000 --clear-groups "$@"
+            "#,
+            sudo = tools::folder("sudo").display()
+        ).replace("ldconfig", "mount -t tmpfs none /var/cache; /sbin/ldconfig"));
+        let (home, _aws) = aws::start_with(Config {
+            launcher: vec!["/usr/bin/unshare".into(), "--mount".into(), launcher.into()],
+            ..Config::default()
+        });
+        let output = sh(&home, &["-u", "app"], "id -un; pwd; cat")
+            .stdin(noise(200_000))
+            .run()
+            .succeeds();
+        assert!(output.stdout == [&b"app\n/mnt/home/app\n"[..], &noise(200_000)].concat());
+
+        let flags = ["-u", "app", "--timeout", "5s"];
+        let mut child = sh(&home, &flags, "echo $$; exec sleep 600").spawn();
+        let pid: u32 = child.wait_for_lines(1)[0].parse().unwrap();
+        let is_running = || std::fs::exists(format!("/proc/{pid}/fd/0")).unwrap();
+        assert!(is_running(), "the timeout came before the test could look");
+        child.wait().exits_with(124);
+        wait_until("the other user's command has ended", || !is_running());
+        sh(&home, &["-u", "root"], "true")
+            .run()
+            .exits_with(255)
+            .says("sudo did not switch to the user \"root\"")
+            .says("a password is required");
+    }
 }
 
 mod soak {

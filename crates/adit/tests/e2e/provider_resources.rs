@@ -376,9 +376,16 @@ fn a_source_is_copied_when_it_changes_and_a_file_is_read_when_it_appears(core: C
     assert!(!aws.instance(1).home().join("-a b/$(x)").exists());
 
     let reader = Workspace::example(&home, core, "data-sources/adit_file");
-    let mut apply = reader.start_apply();
-    apply.wait_for("Reading...");
-    std::thread::sleep(Duration::from_secs(2));
+    // Each job leaves a line for auditors in its session's output.
+    let jobs = || {
+        let output = aws.session_output().concat();
+        memchr::memmem::find_iter(&output, b": exit code ").count()
+    };
+    let earlier_jobs = jobs();
+    let apply = reader.start_apply();
+    wait_until("adit has looked for the file again", || {
+        jobs() > earlier_jobs + 1
+    });
     home.write(aws.instance(1).home().join("app/new"), "1.2.3\n");
     fs::rename(
         aws.instance(1).home().join("app/new"),

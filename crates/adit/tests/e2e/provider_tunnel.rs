@@ -1,7 +1,5 @@
 //! The provider block and `adit_tunnel`, on real Terraform and OpenTofu.
 
-use std::time::Duration;
-
 use adit_sandbox::{Config, DatabaseKind, Power};
 
 use crate::support::aws::{self, RTT, WEB_1, assert_nothing_left};
@@ -11,7 +9,7 @@ use crate::support::home::Home;
 use crate::support::ports::{ClosedPort, free_port};
 use crate::support::sshd::Sshd;
 use crate::support::terraform::{Core, Workspace, on_cores};
-use crate::support::tools;
+use crate::support::{tools, wait_until};
 
 fn remote_exec<'a>(home: &'a Home, core: Core, sshd: &Sshd) -> Workspace<'a> {
     let example = if core == Core::Terraform1_5 {
@@ -118,7 +116,10 @@ fn an_instance_that_is_not_there_yet_is_a_warning_and_is_waited_for(core: Core) 
         .says("will wait up to 5m");
     let mut apply = workspace.start_apply();
     apply.wait_for("Connecting to remote host");
-    std::thread::sleep(Duration::from_secs(1));
+    let calls = aws.requests().len();
+    wait_until("adit has asked for the instance again", || {
+        aws.requests().len() > calls + 1
+    });
     aws.instance(1).set_power(Power::Running);
     apply.wait().succeeds().says("(remote-exec): hello world");
 }

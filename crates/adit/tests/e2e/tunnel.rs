@@ -13,7 +13,7 @@ use crate::support::command::Signal;
 use crate::support::ports::{ClosedPort, free_port};
 use crate::support::servers::{connect, echo, exchange, local_port, serve, tunnel};
 use crate::support::sshd::Sshd;
-use crate::support::wait_until;
+use crate::support::{DEADLINE, wait_until};
 
 #[test]
 fn several_forwards_share_a_command_and_end_with_it() {
@@ -79,6 +79,7 @@ fn a_half_close_keeps_the_reply_and_a_full_close_reaches_the_destination() {
         let mut request = [0; 4];
         stream.read_exact(&mut request).unwrap();
         if request == *b"slow" {
+            // No event can replace this pause: the protocol cannot tell the server of a half-close.
             thread::sleep(Duration::from_secs(2));
             return stream.write_all(b"reply").unwrap();
         }
@@ -124,7 +125,7 @@ fn what_a_command_sent_just_before_its_exit_is_delivered() {
     ])
     .run()
     .succeeds();
-    assert_eq!(reports.recv().unwrap(), 2_000_000);
+    assert_eq!(reports.recv_timeout(DEADLINE).unwrap(), 2_000_000);
     assert_nothing_left(&home, &aws);
 }
 
@@ -153,8 +154,11 @@ fn a_session_that_timed_out_while_idle_is_replaced_without_a_word() {
         ..Config::default()
     });
     let (mut child, port) = tunnel(&home, echo(), &[]);
+    let with_a_session = child.descriptors();
     wait_until("the session has timed out", || aws.open_sessions() == 0);
-    thread::sleep(Duration::from_millis(500));
+    wait_until("adit has closed its socket", || {
+        child.descriptors() < with_a_session
+    });
     exchange(&connect(port), b"again").unwrap();
     assert_eq!(child.so_far().stderr_text(), "");
 }
@@ -259,32 +263,6 @@ fn a_refusing_port_or_unknown_host_resets_the_connection_and_is_explained() {
         .run()
         .exits_with(255)
         .says("could not connect to port");
-}
-
-#[test]
-fn another_user_is_refused_unless_all_are_allowed() {
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("NOT CHECKED: only root can connect as another user");
-    }
-    let (home, _aws) = aws::start();
-    let server = serve(|mut stream| drop(stream.write_all(b"let in\n")));
-    for (flags, expected) in [(&[][..], ""), (&["--any-user"], "let in\n")] {
-        let (mut child, port) = tunnel(&home, server, flags);
-        let nobody = home
-            .command("setpriv")
-            .current_dir("/")
-            .args(["--reuid=65534", "bash", "-c"]);
-        assert_eq!(
-            nobody
-                .arg(format!("cat </dev/tcp/127.0.0.1/{port}"))
-                .run()
-                .stdout_text(),
-            expected
-        );
-        if expected.is_empty() {
-            child.wait_for("it belongs to another user (uid 65534)");
-        }
-    }
 }
 
 #[test]
@@ -468,6 +446,36 @@ fn a_connection_beside_bulk_data_gets_its_own_session_which_closes_when_idle() {
     assert_eq!(aws.open_sessions(), 2);
     wait_until("the extra session has closed", || aws.open_sessions() == 1);
     exchange(&bulk, b"still here").unwrap();
+}
+
+mod as_root {
+    use super::*;
+    use crate::support::assert_root;
+
+    #[test]
+    #[ignore = "only root can connect as another user"]
+    fn another_user_is_refused_unless_all_are_allowed() {
+        assert_root();
+        let (home, _aws) = aws::start();
+        let server = serve(|mut stream| drop(stream.write_all(b"let in\n")));
+        for (flags, expected) in [(&[][..], ""), (&["--any-user"], "let in\n")] {
+            let (mut child, port) = tunnel(&home, server, flags);
+            let nobody =
+                home.command("setpriv")
+                    .current_dir("/")
+                    .args(["--reuid=65534", "bash", "-c"]);
+            assert_eq!(
+                nobody
+                    .arg(format!("cat </dev/tcp/127.0.0.1/{port}"))
+                    .run()
+                    .stdout_text(),
+                expected
+            );
+            if expected.is_empty() {
+                child.wait_for("it belongs to another user (uid 65534)");
+            }
+        }
+    }
 }
 
 mod soak {

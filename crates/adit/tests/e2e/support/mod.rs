@@ -34,6 +34,15 @@ use std::time::{Duration, Instant};
 /// Far longer than anything takes, even on a busy machine: only a hang reaches it.
 pub const DEADLINE: Duration = Duration::from_mins(3);
 
+/// Fails a test in an `as_root` module, which is ignored by default, when another user runs it.
+#[track_caller]
+pub fn assert_root() {
+    assert!(
+        rustix::process::geteuid().is_root(),
+        "this test has to run as root"
+    );
+}
+
 /// Waits until `condition` holds, and fails the test if it never does.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
