@@ -183,8 +183,8 @@ impl Sandbox {
             .for_each(|session| session.end(""));
     }
 
-    /// Moves AWS's clock on, by which leases and the age of secrets are judged. Instances that are
-    /// booting, or whose agent is asleep, get that much nearer to connecting.
+    /// Moves AWS's clock on, by which leases, the age of secrets and Run Command's expiry are
+    /// judged. Instances that are booting, or whose agent is asleep, get that much nearer to connecting.
     pub fn skip_time(&self, time: Duration) {
         *self.cloud.time_skipped.lock() += time;
         for instance in &self.cloud.instances {

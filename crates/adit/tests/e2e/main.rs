@@ -9,6 +9,7 @@ mod credentials;
 mod doctor;
 mod exec;
 mod fleet;
+mod habits;
 mod harness;
 mod install;
 mod lambda;
