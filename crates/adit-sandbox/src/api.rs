@@ -206,6 +206,12 @@ impl Refusal {
         .status(status)
     }
 
+    /// Adds to the end of the message.
+    pub fn with_detail(mut self, detail: &str) -> Self {
+        self.message += detail;
+        self
+    }
+
     pub fn status(mut self, status: u16) -> Self {
         self.status = status;
         self

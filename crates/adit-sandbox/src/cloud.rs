@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use crate::iam::Iam;
 use crate::services::Services;
 use crate::session::Session;
 use crate::session::habits::Habits;
@@ -23,6 +24,7 @@ pub(crate) struct Cloud {
     pub issued_keys: Mutex<Vec<Key>>,
     pub denied: Mutex<Vec<String>>,
     pub unused_denials: Mutex<Vec<String>>,
+    pub iam: Iam,
     pub interceptor: Mutex<Option<Interceptor>>,
     pub requests: Mutex<Vec<Request>>,
     pub instances: Vec<Arc<Instance>>,
@@ -49,6 +51,7 @@ impl Cloud {
             issued_keys: Mutex::default(),
             denied: Mutex::new(config.deny.clone()),
             unused_denials: Mutex::new(config.deny.clone()),
+            iam: Iam::new(config.policies.clone()),
             interceptor: Mutex::default(),
             requests: Mutex::default(),
             sessions: Mutex::default(),

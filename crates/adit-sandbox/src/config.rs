@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use crate::Policy;
+
 /// The settings of a [`crate::Sandbox`]. The default is a healthy account with two instances.
 #[derive(Clone, Debug)]
 #[expect(
@@ -36,6 +38,8 @@ pub struct Config {
     pub session_logging: bool,
     /// IAM actions to refuse. One may end in `*`.
     pub deny: Vec<String>,
+    /// The IAM policies of every caller. With none, all that [`Self::deny`] leaves is allowed.
+    pub policies: Vec<Policy>,
     /// Serves HTTPS, under a certificate authority made for the run.
     pub tls: bool,
     /// How long a session lasts without data in either direction.
@@ -65,6 +69,7 @@ impl Default for Config {
             kms: false,
             session_logging: false,
             deny: Vec::new(),
+            policies: Vec::new(),
             tls: false,
             idle_timeout: Duration::from_mins(20),
             agent_version: "3.3.987.0".to_owned(),

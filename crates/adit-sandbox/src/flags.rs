@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use adit_sandbox::{Config, Database, DatabaseKind, Fault, Function, Sandbox, SessionKind};
+use adit_sandbox::{Config, Database, DatabaseKind, Fault, Function, Policy, Sandbox, SessionKind};
 use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
@@ -52,6 +52,9 @@ pub struct Flags {
     /// Refuse this IAM action, such as ssm:StartSession or kms:*
     #[arg(long, value_name = "ACTION")]
     deny: Vec<String>,
+    /// Allow only what the IAM policy in this JSON file allows. Repeatable
+    #[arg(long, value_name = "FILE", value_parser = policy)]
+    policy: Vec<Policy>,
     /// Serve HTTPS, under a private certificate authority that AWS_CA_BUNDLE names
     #[arg(long)]
     tls: bool,
@@ -96,6 +99,7 @@ impl Flags {
             kms: self.kms,
             session_logging: self.session_logging,
             deny: self.deny,
+            policies: self.policy,
             tls: self.tls,
             agent_version: self.agent_version,
             record: false,
@@ -171,6 +175,10 @@ fn document(text: &str) -> Result<(String, Value), String> {
         return Err("it is not a session document, since it has no sessionType".to_owned());
     }
     Ok((name, content))
+}
+
+fn policy(path: &str) -> Result<Policy, String> {
+    read_text(Path::new(path))?.parse()
 }
 
 /// Reads UTF-8, or the encoding that a byte-order mark names.

@@ -170,6 +170,13 @@ impl Instance {
         self.config.tags.get(key).or(name).map(String::as_str)
     }
 
+    /// All of its tags, with its Name.
+    pub(crate) fn tags(&self) -> Vec<(String, String)> {
+        let mut tags = self.config.tags.clone();
+        tags.entry("Name".to_owned()).or_insert(self.name.clone());
+        tags.into_iter().collect()
+    }
+
     /// A process on this instance, in a session of its own whose terminal is its stdin, if that is one.
     pub(crate) fn command(self: &Arc<Self>, words: &[impl AsRef<OsStr>]) -> io::Result<Command> {
         self.prepare()?;

@@ -83,6 +83,9 @@ fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
     for action in sandbox.unused_denials() {
         eprintln!("adit-sandbox: --deny {action} met no request");
     }
+    for denial in sandbox.policy_denials() {
+        eprintln!("adit-sandbox: the policy denied {denial}");
+    }
     Ok(code)
 }
 

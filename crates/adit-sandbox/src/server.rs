@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::api::Refusal;
 use crate::cloud::Cloud;
 use crate::signature::Authorization;
-use crate::{Break, Fault, Request, services, session};
+use crate::{Break, Fault, Request, iam, services, session};
 
 pub(crate) const CA_FILE: &str = "ca.pem";
 const MAX_BODY: usize = 16 << 20;
@@ -163,6 +163,9 @@ async fn handle(
     }
     if cloud.denies(&request.action) {
         return Ok(request.refuse(&Refusal::denied(&request)));
+    }
+    if let Err(refusal) = iam::authorize(&cloud, &request) {
+        return Ok(request.refuse(&refusal));
     }
 
     let fault = cloud

@@ -58,3 +58,26 @@ fn a_denial_that_met_no_request_is_named() {
         String::from_utf8_lossy(&output.stderr).contains("--deny ssm:StartSesion met no request")
     );
 }
+
+#[test]
+fn a_policy_is_read_as_editors_save_it_and_refused_if_it_cannot_be_evaluated() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("policy.json");
+    let run_under = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        run(&["--policy", file.to_str().unwrap()], "echo ran")
+    };
+    let policy = "\u{feff}{\"Version\": \"2012-10-17\",\r\n\
+        \"Statement\": {\"Effect\": \"Allow\", \"Action\": \"ssm:*\", \"Resource\": \"*\"}}\r\n";
+    let utf16: Vec<u8> = policy.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(run_under(policy.as_bytes()).stdout, b"ran\n");
+    assert_eq!(run_under(&utf16).stdout, b"ran\n");
+
+    let refused = run_under(policy.replace("Action", "NotAction").as_bytes());
+    let message = String::from_utf8_lossy(&refused.stderr);
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(
+        message.contains("NotAction") && message.contains("line 2"),
+        "{message}"
+    );
+}

@@ -80,10 +80,8 @@ impl Sandbox {
 
 impl Functions {
     pub async fn call(&self, request: &Request, record: bool) -> Result<Response<Bytes>, Refusal> {
-        let reference = percent_decode_str(request.path.split('/').nth(3).unwrap_or_default())
-            .decode_utf8_lossy();
-        let name = reference.rsplit(':').next().unwrap_or_default();
-        let deployed = self.0.lock().get(name).cloned();
+        let name = function_name(request);
+        let deployed = self.0.lock().get(&name).cloned();
         let deployed = deployed.ok_or_else(|| {
             Refusal::new(
                 "ResourceNotFoundException",
@@ -163,4 +161,11 @@ impl Functions {
         }
         Ok(response)
     }
+}
+
+/// The name of the function that a request's path refers to, by name or by ARN.
+pub(crate) fn function_name(request: &Request) -> String {
+    let reference = request.path.split('/').nth(3).unwrap_or_default();
+    let reference = percent_decode_str(reference).decode_utf8_lossy();
+    reference.rsplit(':').next().unwrap_or_default().to_owned()
 }

@@ -6,8 +6,8 @@ mod fleet;
 pub(crate) mod kms;
 pub(crate) mod lambda;
 mod parameters;
-mod run_command;
-mod secrets;
+pub(crate) mod run_command;
+pub(crate) mod secrets;
 mod sessions;
 pub(crate) mod sts;
 

@@ -53,11 +53,7 @@ impl Sandbox {
 
 impl Secrets {
     pub fn call(&self, request: &Request, now: SystemTime) -> Result<Value, Refusal> {
-        let id = request.required("SecretId")?;
-        let name = id
-            .split_once(":secret:")
-            .and_then(|(_, rest)| rest.strip_suffix("-AbCdEf"))
-            .unwrap_or(id);
+        let name = name_of(request.required("SecretId")?);
         let mut secrets = self.0.lock();
         let secret = secrets.get_mut(name).ok_or_else(missing)?;
         let seen = secret
@@ -94,8 +90,7 @@ impl Secrets {
             _ => return Err(Refusal::unknown(request)),
         };
         reply["Name"] = name.into();
-        reply["ARN"] =
-            format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:{name}-AbCdEf").into();
+        reply["ARN"] = arn(name).into();
         Ok(reply)
     }
 }
@@ -171,6 +166,18 @@ impl Secret {
         self.labels
             .extend(before.map(|before| ("AWSPREVIOUS".to_owned(), before)));
     }
+}
+
+/// A secret's ARN, which ends in six characters that are not part of its name.
+pub(crate) fn arn(name: &str) -> String {
+    format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:{name}-AbCdEf")
+}
+
+/// The name in a secret's name or ARN.
+pub(crate) fn name_of(id: &str) -> &str {
+    id.split_once(":secret:")
+        .and_then(|(_, rest)| rest.strip_suffix("-AbCdEf"))
+        .unwrap_or(id)
 }
 
 fn missing() -> Refusal {

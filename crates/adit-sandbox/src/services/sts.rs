@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Refusal, iso_time};
 use crate::cloud::{Cloud, random_hex};
+use crate::iam::user_id;
 use crate::signature::Key;
 use crate::{ACCOUNT, Request};
 
@@ -15,9 +16,9 @@ pub const SSO_TOKEN: &str = "sandbox-sso-token";
 pub(super) fn call(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
     let expiry = SystemTime::now() + Duration::from_hours(1);
     match request.split_action().1 {
-        "GetCallerIdentity" => {
-            Ok(json!({"Account": ACCOUNT, "Arn": request.caller, "UserId": "SANDBOX"}))
-        }
+        "GetCallerIdentity" => Ok(
+            json!({"Account": ACCOUNT, "Arn": request.caller, "UserId": user_id(&request.caller)}),
+        ),
         "AssumeRole" | "AssumeRoleWithWebIdentity" => {
             let role = request
                 .required("RoleArn")?
@@ -33,7 +34,7 @@ pub(super) fn call(cloud: &Cloud, request: &Request) -> Result<Value, Refusal> {
                     "AccessKeyId": key.id, "SecretAccessKey": key.secret,
                     "SessionToken": key.token, "Expiration": iso_time(expiry),
                 },
-                "AssumedRoleUser": {"Arn": key.owner, "AssumedRoleId": key.id},
+                "AssumedRoleUser": {"Arn": key.owner, "AssumedRoleId": user_id(&key.owner)},
             }))
         }
         "GetRoleCredentials" if request.header("x-amz-sso_bearer_token") == Some(SSO_TOKEN) => {

@@ -97,6 +97,7 @@ impl Session {
             .sessions
             .lock()
             .insert(session.id.clone(), Arc::clone(&session));
+        cloud.iam.tag_session(&session.id, caller, target);
         let is_agent_silent = instance.ignores_next_session();
         tokio::spawn(Arc::clone(&session).live(from_client, boot, is_agent_silent));
         session
