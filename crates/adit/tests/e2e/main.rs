@@ -17,6 +17,7 @@ mod long_apply;
 mod messages;
 mod official_tools;
 mod password;
+mod policies;
 mod provider_resources;
 mod provider_ssh;
 mod provider_tunnel;
