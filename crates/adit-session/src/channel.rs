@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::cipher::{self, Cipher};
 use crate::frame::{Acknowledgement, Flag, Frame, FrameError, MessageType, PayloadType};
-use crate::handshake::{CLIENT_VERSION, Established, KeyRequest, Request};
+use crate::handshake::{CLIENT_VERSION, Established, HandshakeRequest, KeyRequest};
 use crate::inbox::Inbox;
 use crate::outbox::{MAX_PAYLOAD, Outbox};
 
@@ -19,6 +19,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(10);
 const DEAD_SOCKET_AFTER: Duration = Duration::from_secs(30);
 /// A destination that does not read stops the agent's acknowledgements too, so this is generous.
 const DEAD_AGENT_AFTER: Duration = Duration::from_mins(5);
+/// Leaves room for data beside the cipher's overhead, and keeps a size or a flag in one message.
+const MIN_PAYLOAD: usize = 64;
 
 /// The client's side of a data channel.
 ///
@@ -31,6 +33,7 @@ pub struct Channel {
     cipher: Option<Cipher>,
     inbox: Inbox,
     outbox: Outbox,
+    max_payload: usize,
     /// Handshake replies, which go out while the user's data is still held back.
     replies: VecDeque<(PayloadType, Bytes)>,
     queue: VecDeque<(PayloadType, BytesMut)>,
@@ -45,13 +48,14 @@ pub struct Channel {
 enum Phase {
     /// The agent acknowledges data that comes this early, and throws it away.
     Starting,
-    AwaitingKey(Request),
+    AwaitingKey(HandshakeRequest),
     Open,
     Ended,
 }
 
 impl Channel {
-    /// `wall_clock` is the same moment as `now`. `seed` makes the message ids, which are no secret.
+    /// Creates a channel that has no socket yet. `wall_clock` is the same moment as `now`. `seed`
+    /// makes the message ids, which are no secret.
     pub fn new(now: Instant, wall_clock: SystemTime, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
@@ -60,6 +64,7 @@ impl Channel {
             cipher: None,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            max_payload: MAX_PAYLOAD,
             replies: VecDeque::new(),
             queue: VecDeque::new(),
             events: VecDeque::new(),
@@ -71,9 +76,17 @@ impl Channel {
         }
     }
 
+    /// Sets the size limit of a message's payload, which is [`MAX_PAYLOAD`] by default. The pace of
+    /// messages stays the same, so larger ones upload faster. A limit below 64 counts as 64.
+    pub fn with_max_payload(mut self, bytes: usize) -> Self {
+        self.max_payload = bytes.max(MIN_PAYLOAD);
+        self
+    }
+
     /// Returns the text message that must open the socket. It holds the token, which is a secret.
     pub fn handle_connect(&mut self, token: &str, now: Instant) -> String {
-        (self.last_heard, self.last_ping) = (now, now);
+        self.last_heard = now;
+        self.last_ping = now;
         self.inbox.handle_reconnect();
         self.outbox.handle_reconnect(now);
         json!({
@@ -86,7 +99,8 @@ impl Channel {
         .to_string()
     }
 
-    /// A frame that is refused changes nothing: if it mattered, the agent sends it again.
+    /// Takes one binary websocket message. A frame that is refused changes nothing: if it mattered,
+    /// the agent sends it again.
     pub fn handle_message(&mut self, message: &Bytes, now: Instant) -> Result<(), FrameError> {
         self.last_heard = now;
         let frame = Frame::decode(message)?;
@@ -108,7 +122,7 @@ impl Channel {
                 }
             }
             MessageType::ChannelClosed if self.inbox.has_gap() => {
-                self.end(Event::Failed(Failure::DataLost));
+                self.end(Event::Failed(ChannelError::DataLost));
             }
             MessageType::ChannelClosed => {
                 let reason = text_field(&frame.payload, "Output");
@@ -120,11 +134,13 @@ impl Channel {
         Ok(())
     }
 
+    /// Takes a pong, which shows that the socket is alive.
     pub fn handle_pong(&mut self, now: Instant) {
         self.last_heard = now;
     }
 
-    /// The caller is not reading the socket, for want of room, so silence says nothing of the peer.
+    /// Restarts the timers for silence. Call it while the socket is not read for want of room,
+    /// since silence then says nothing of the peer.
     pub fn handle_not_reading(&mut self, now: Instant) {
         self.last_heard = now;
         self.outbox.restart_wait(now);
@@ -138,26 +154,28 @@ impl Channel {
         let response = request.response(encrypted);
         self.cipher = Cipher::new(plain);
         if self.cipher.is_none() {
-            return self.end(Event::Failed(Failure::Encryption));
+            return self.end(Event::Failed(ChannelError::Encryption));
         }
         self.reply(PayloadType::HANDSHAKE_RESPONSE, &response);
         self.phase = Phase::Starting;
     }
 
+    /// Acts on the deadlines that have passed. Calling it early does no harm.
     pub fn handle_timeout(&mut self, now: Instant) {
         let passed = |timer| {
             self.deadline(timer, now)
                 .is_some_and(|deadline| deadline <= now)
         };
         if passed(Timer::DeadAgent) {
-            self.end(Event::Failed(Failure::AgentSilent));
+            self.end(Event::Failed(ChannelError::AgentSilent));
         } else if passed(Timer::DeadSocket) {
             self.last_heard = now;
             self.events.push_back(Event::SocketSilent);
         }
     }
 
-    /// Queues all of it. The caller bounds memory by asking [`has_room`](Self::has_room) first.
+    /// Queues all of `data` for the agent. The caller bounds memory by asking
+    /// [`has_room`](Self::has_room) first.
     pub fn send_data(&mut self, data: &[u8]) {
         match self.queue.back_mut() {
             _ if data.is_empty() => {}
@@ -166,6 +184,7 @@ impl Channel {
         }
     }
 
+    /// Queues a new size for the session's terminal.
     pub fn send_size(&mut self, columns: u16, rows: u16) {
         let size = json!({"cols": columns, "rows": rows}).to_string();
         self.queue
@@ -180,24 +199,43 @@ impl Channel {
         }
     }
 
-    /// The queue is kept short, so that a small write does not wait behind a large one.
+    /// Whether the caller should queue more data. The queue is kept to two messages, so that a
+    /// small write does not wait behind a large one.
     pub fn has_room(&self) -> bool {
-        self.queue
-            .iter()
-            .map(|(_, bytes)| bytes.len())
-            .sum::<usize>()
-            < 2 * MAX_PAYLOAD
+        let queued: usize = self.queue.iter().map(|(_, bytes)| bytes.len()).sum();
+        queued < self.max_payload.saturating_mul(2)
     }
 
-    /// Whether the agent has acknowledged all that was given to `send_*`.
+    /// Whether the agent has received all that was given to `send_*`.
     pub fn is_flushed(&self) -> bool {
         self.queue.is_empty() && self.outbox.is_empty()
     }
 
+    /// Returns how long an acknowledgement has been due without any arriving, or zero when nothing
+    /// is outstanding. It grows while the destination does not read. It starts again on a new
+    /// socket, and while the caller [is not reading](Self::handle_not_reading).
+    pub fn backlog_age(&self, now: Instant) -> Duration {
+        self.outbox
+            .waiting_since()
+            .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+    }
+
+    /// Returns the counts of sequenced messages so far, across all sockets.
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            sent: self.outbox.sent(),
+            resent: self.outbox.resent(),
+            received: self.inbox.received(),
+            acknowledged: self.outbox.acknowledged(),
+        }
+    }
+
+    /// Returns the next event, in the order in which they happened.
     pub fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }
 
+    /// Returns the next thing to write to the socket, or `None` if nothing is due yet.
     pub fn poll_transmit(&mut self, now: Instant) -> Option<Transmit> {
         if let Some(receipt) = self.inbox.poll_receipt() {
             let acknowledgement = json!(Acknowledgement {
@@ -232,6 +270,8 @@ impl Channel {
         Some(Transmit::Frame(frame))
     }
 
+    /// Returns when to call [`handle_timeout`](Self::handle_timeout) and
+    /// [`poll_transmit`](Self::poll_transmit) next, or `None` once the session has ended.
     pub fn poll_timeout(&self, now: Instant) -> Option<Instant> {
         let timers = [
             Timer::Transmit,
@@ -259,12 +299,12 @@ impl Channel {
         }
     }
 
-    fn process(&mut self, frame: Frame) -> Result<(), Failure> {
+    fn process(&mut self, frame: Frame) -> Result<(), ChannelError> {
         let payload = frame.payload;
         match (frame.payload_type, &self.phase) {
             (PayloadType::HANDSHAKE_REQUEST, Phase::Starting) => {
-                let request: Request =
-                    serde_json::from_slice(&payload).map_err(|_| Failure::Handshake)?;
+                let request: HandshakeRequest =
+                    serde_json::from_slice(&payload).map_err(|_| ChannelError::Handshake)?;
                 self.established = request.established();
                 if let Some(key_request) = request.key_request() {
                     self.events.push_back(Event::KeyWanted(key_request));
@@ -274,10 +314,11 @@ impl Channel {
                 }
             }
             (PayloadType::CHALLENGE_REQUEST, Phase::Starting) => {
-                let cipher = self.cipher.as_mut().ok_or(Failure::Handshake)?;
+                let cipher = self.cipher.as_mut().ok_or(ChannelError::Handshake)?;
                 let challenge = STANDARD.decode(text_field(&payload, "Challenge"));
                 let challenge = challenge.ok().and_then(|sealed| cipher.open(&sealed));
-                let answer = STANDARD.encode(cipher.seal(&challenge.ok_or(Failure::Encryption)?));
+                let answer =
+                    STANDARD.encode(cipher.seal(&challenge.ok_or(ChannelError::Encryption)?));
                 self.reply(
                     PayloadType::CHALLENGE_RESPONSE,
                     &json!({"Challenge": answer}),
@@ -292,7 +333,7 @@ impl Channel {
                     self.open();
                 }
                 let plain = match &self.cipher {
-                    Some(cipher) => cipher.open(&payload).ok_or(Failure::Encryption)?,
+                    Some(cipher) => cipher.open(&payload).ok_or(ChannelError::Encryption)?,
                     None => payload,
                 };
                 self.events.extend(match frame.payload_type {
@@ -312,6 +353,9 @@ impl Channel {
     fn open(&mut self) {
         self.phase = Phase::Open;
         self.outbox.mark_first_data();
+        if !self.established.acknowledges_duplicates() {
+            self.outbox.enable_delivery_check();
+        }
         self.events
             .push_back(Event::Established(self.established.clone()));
     }
@@ -327,6 +371,9 @@ impl Channel {
     }
 
     fn next_payload(&mut self) -> Option<(PayloadType, Bytes)> {
+        if self.outbox.wants_probe() {
+            return Some((PayloadType::PARAMETER, Bytes::from_static(b"{}")));
+        }
         if !self.replies.is_empty() || !matches!(self.phase, Phase::Open) {
             return self.replies.pop_front();
         }
@@ -334,9 +381,12 @@ impl Channel {
         let payload_type = *payload_type;
         let payload = match &mut self.cipher {
             Some(cipher) if payload_type == PayloadType::DATA => {
-                cipher.seal(&waiting.split_to(waiting.len().min(MAX_PAYLOAD - cipher::OVERHEAD)))
+                let length = waiting.len().min(self.max_payload - cipher::OVERHEAD);
+                cipher.seal(&waiting.split_to(length))
             }
-            _ => waiting.split_to(waiting.len().min(MAX_PAYLOAD)).freeze(),
+            _ => waiting
+                .split_to(waiting.len().min(self.max_payload))
+                .freeze(),
         };
         if waiting.is_empty() {
             self.queue.pop_front();
@@ -378,41 +428,68 @@ enum Timer {
     DeadAgent,
 }
 
+/// Counts of a session's sequenced messages. Acknowledgements and pings are not among them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    /// Messages sent to the agent, each counted once.
+    pub sent: u64,
+    /// Further copies of those messages.
+    pub resent: u64,
+    /// Messages from the agent, each counted once.
+    pub received: u64,
+    /// Sent messages that the agent has acknowledged, each counted once.
+    pub acknowledged: u64,
+}
+
+/// Something to write to the socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transmit {
+    /// A binary websocket message.
     Frame(Bytes),
+    /// A websocket ping.
     Ping,
 }
 
+/// Something that happened in the session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// Call GenerateDataKey, then [`Channel::handle_data_key`].
+    /// The agent wants a data key. Call GenerateDataKey, then [`Channel::handle_data_key`].
     KeyWanted(KeyRequest),
-    /// Comes once, before any data.
+    /// The session is open. This comes once, before any data.
     Established(Established),
+    /// The next bytes from the port, the terminal or standard output.
     Data(Bytes),
+    /// The next bytes of a command's standard error, if the document keeps it apart.
     Stderr(Bytes),
+    /// A command's exit code. Output may still follow.
     ExitCode(i32),
     /// The agent could not reach the destination. It does not say for which connection.
     ConnectFailed,
     /// Not even pongs arrive. Drop the socket and resume.
     SocketSilent,
-    /// The session's end. A websocket that closes, however politely, is not that.
+    /// The service has ended the session. A websocket that closes, however politely, does not end
+    /// it.
     Closed {
+        /// The service's explanation, which is often empty.
         reason: String,
     },
-    /// Also the end.
-    Failed(Failure),
+    /// The session has ended because the channel cannot go on.
+    Failed(ChannelError),
 }
 
+/// Why a channel cannot go on. Each message continues a sentence about the session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
+pub enum ChannelError {
+    /// The session was closed while a message from the agent was still missing.
     #[error("it ended before all of its data had arrived")]
     DataLost,
+    /// An acknowledgement has been due for five minutes.
     #[error("the agent has acknowledged nothing for five minutes")]
     AgentSilent,
+    /// A handshake message was malformed or out of place.
     #[error("the agent's handshake is not understood")]
     Handshake,
+    /// The data key had the wrong length, or a payload could not be decrypted.
     #[error("its data does not match the KMS key")]
     Encryption,
 }

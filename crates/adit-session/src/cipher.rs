@@ -3,9 +3,11 @@
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use bytes::Bytes;
 
+/// The number of bytes to ask of GenerateDataKey: one key for each direction.
 pub const DATA_KEY_LENGTH: usize = 64;
 pub(crate) const OVERHEAD: usize = NONCE_LEN + 16;
 
+/// The client's side of a session's encryption.
 pub struct Cipher {
     from_agent: LessSafeKey,
     to_agent: LessSafeKey,
@@ -14,7 +16,7 @@ pub struct Cipher {
 }
 
 impl Cipher {
-    /// `None` unless the key has [`DATA_KEY_LENGTH`] bytes.
+    /// Creates a cipher, or returns `None` unless the key has [`DATA_KEY_LENGTH`] bytes.
     pub fn new(data_key: &[u8]) -> Option<Self> {
         let key = |half| {
             UnboundKey::new(&AES_256_GCM, half)
@@ -29,6 +31,7 @@ impl Cipher {
         })
     }
 
+    /// Encrypts a payload for the agent.
     pub fn seal(&mut self, plain: &[u8]) -> Bytes {
         self.sealed += 1;
         let mut nonce = [0; NONCE_LEN];
@@ -40,7 +43,7 @@ impl Cipher {
         [&nonce[..], &body].concat().into()
     }
 
-    /// `None` if the payload was not made with this key.
+    /// Decrypts a payload from the agent, or returns `None` if it was not made with this key.
     pub fn open(&self, payload: &[u8]) -> Option<Bytes> {
         let (nonce, body) = payload.split_first_chunk()?;
         let mut body = body.to_vec();

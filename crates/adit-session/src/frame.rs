@@ -23,26 +23,38 @@ const HEADER_LENGTH: usize = 116;
 const SHORT_HEADER_LENGTH: usize = 112;
 const TYPE_LENGTH: usize = 32;
 
+/// One message of the data channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
+    /// What kind of message this is.
     pub message_type: MessageType,
+    /// When the message was made, in Unix milliseconds.
     pub created_ms: u64,
+    /// The place of stream data in its direction, counted from 0.
     pub sequence: i64,
+    /// SYN (1) and FIN (2), which no reader looks at.
     pub flags: u64,
+    /// The message's id, which a resend keeps.
     pub id: Uuid,
+    /// What the payload of stream data holds.
     pub payload_type: PayloadType,
+    /// The payload as it is sent, which may be encrypted.
     pub payload: Bytes,
 }
 
 impl Frame {
+    /// Reads a websocket message, and checks the digest of stream data.
     pub fn decode(message: &Bytes) -> Result<Self, FrameError> {
         let too_short = FrameError::TooShort(message.len());
         let mut header = message.get(..SHORT_HEADER_LENGTH).ok_or(too_short)?;
         let header_length = header.get_u32() as usize;
         let message_type = MessageType::parse(&header[..TYPE_LENGTH]);
         header.advance(TYPE_LENGTH + 4);
-        let (created_ms, sequence, flags) = (header.get_u64(), header.get_i64(), header.get_u64());
-        let (low, high) = (header.get_u64(), header.get_u64());
+        let created_ms = header.get_u64();
+        let sequence = header.get_i64();
+        let flags = header.get_u64();
+        let low = header.get_u64();
+        let high = header.get_u64();
         let stated_digest = header;
 
         if header_length < SHORT_HEADER_LENGTH || header_length > message.len() - 4 {
@@ -72,6 +84,7 @@ impl Frame {
         })
     }
 
+    /// Returns the frame as a websocket message.
     #[expect(
         clippy::cast_possible_truncation,
         reason = "payloads are far below 4 GiB"
@@ -97,29 +110,43 @@ impl Frame {
     }
 }
 
+/// Why a websocket message is not a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
+    /// The message has only this many bytes.
     #[error("a frame of {0} bytes is shorter than its header")]
     TooShort(usize),
+    /// The stated length of the header does not fit the message.
     #[error("a frame states a header of {0} bytes")]
     HeaderLength(usize),
+    /// The payload of the message with this sequence number is damaged.
     #[error("message {0} does not match its digest")]
     Digest(i64),
 }
 
+/// The kind of a [`Frame`]. Only `Input` and `Output` are sequenced and acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MessageType {
+    /// Stream data from the client.
     Input,
+    /// Stream data from the agent.
     Output,
+    /// An [`Acknowledgement`], in either direction.
     Acknowledge,
+    /// The service's notice that the session has ended.
     ChannelClosed,
+    /// The service's notice that the other end is away.
     PausePublication,
+    /// The service's notice that the other end is there.
     StartPublication,
+    /// The agent's report to the service.
     AgentSessionState,
+    /// Any other kind, which readers skip.
     Unknown,
 }
 
 impl MessageType {
+    /// Returns the name that the header carries.
     pub fn name(self) -> &'static str {
         match self {
             Self::Input => "input_stream_data",
@@ -156,32 +183,49 @@ impl MessageType {
     }
 }
 
-/// Not an enum, because a newer agent may send others, which still take a sequence number.
+/// What the payload of stream data holds. It is not an enum, because a newer agent may send other
+/// types, which still take a sequence number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PayloadType(pub u32);
 
 impl PayloadType {
+    /// The type in frames that are not stream data.
     pub const NONE: Self = Self(0);
+    /// Bytes of a port, a terminal or standard output.
     pub const DATA: Self = Self(1);
+    /// A terminal's size.
     pub const SIZE: Self = Self(3);
+    /// A type that the agent acknowledges and ignores, which makes it fit for a probe.
+    pub const PARAMETER: Self = Self(4);
+    /// What the agent wants of the client.
     pub const HANDSHAKE_REQUEST: Self = Self(5);
+    /// The client's answer to the handshake request.
     pub const HANDSHAKE_RESPONSE: Self = Self(6);
+    /// The agent's notice that data may flow.
     pub const HANDSHAKE_COMPLETE: Self = Self(7);
+    /// The agent's test of the data key.
     pub const CHALLENGE_REQUEST: Self = Self(8);
+    /// The client's answer to that test.
     pub const CHALLENGE_RESPONSE: Self = Self(9);
+    /// A [`Flag`].
     pub const FLAG: Self = Self(10);
+    /// Bytes of a command's standard error.
     pub const STDERR: Self = Self(11);
+    /// A command's exit code, as text.
     pub const EXIT_CODE: Self = Self(12);
 }
 
 /// The payload of [`PayloadType::FLAG`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
+    /// The client asks the agent to end a port session.
     TerminateSession = 2,
+    /// The agent could not reach the destination.
     ConnectToPortError = 3,
 }
 
 impl Flag {
+    /// Returns the flag as a payload.
     pub fn bytes(self) -> [u8; 4] {
         (self as u32).to_be_bytes()
     }
@@ -190,12 +234,16 @@ impl Flag {
 /// The payload of [`MessageType::Acknowledge`]. It stands for one message, never for those before.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Acknowledgement {
+    /// The name of the acknowledged message's type.
     #[serde(rename = "AcknowledgedMessageType", default)]
     pub message_type: String,
+    /// The acknowledged message's id.
     #[serde(rename = "AcknowledgedMessageId", default)]
     pub id: String,
+    /// The acknowledged message's sequence number, which alone identifies it.
     #[serde(rename = "AcknowledgedMessageSequenceNumber")]
     pub sequence: i64,
+    /// A field that both sides set to true.
     #[serde(rename = "IsSequentialMessage", default)]
     pub is_sequential: bool,
 }

@@ -5,8 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// The agent switches features on by the official plugin's version numbers. Given adit's own, it
-/// would fall back on one connection a session without a word.
+/// The version that adit reports to the agent. The agent switches features on by the official
+/// plugin's version numbers, and given adit's own it would silently carry one connection a session.
 pub const CLIENT_VERSION: &str = "1.2.764.0";
 
 const SESSION_TYPE: &str = "SessionType";
@@ -16,16 +16,18 @@ const KMS_ENCRYPTION: &str = "KMSEncryption";
 /// and then all of this is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Established {
+    /// The agent's version, or all zeros if it is unknown.
     pub agent_version: Version,
     /// `Port`, `Standard_Stream`, `InteractiveCommands` or `NonInteractiveCommands`.
     pub session_type: String,
+    /// The properties of the session's document, such as `portNumber`.
     pub properties: Value,
     /// Text that the agent wants the user to see.
     pub message: String,
 }
 
 impl Established {
-    /// `None` unless this is a port session.
+    /// Returns how the session carries connections, or `None` unless it is a port session.
     pub fn port_mode(&self) -> Option<PortMode> {
         if self.session_type != "Port" {
             return None;
@@ -41,8 +43,14 @@ impl Established {
         })
     }
 
+    /// Returns the property called `name`, if it is text.
     pub fn property(&self, name: &str) -> Option<&str> {
         self.properties[name].as_str()
+    }
+
+    /// Whether the agent is known to acknowledge a message that it has already handed on.
+    pub(crate) fn acknowledges_duplicates(&self) -> bool {
+        self.agent_version >= Version([3, 2, 1041, 0])
     }
 
     pub(crate) fn understands_terminate_flag(&self) -> bool {
@@ -50,6 +58,7 @@ impl Established {
     }
 }
 
+/// How a port session carries connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortMode {
     /// The bytes of one connection, whose end is the session's end.
@@ -57,7 +66,10 @@ pub enum PortMode {
     /// An old agent's port forwarding: one connection at a time, whose end is not reported.
     Basic,
     /// Many connections, in [`crate::smux`] frames.
-    Mux { needs_keepalive: bool },
+    Mux {
+        /// Whether the agent closes the session unless it gets a frame every 30 seconds.
+        needs_keepalive: bool,
+    },
 }
 
 /// An agent's version. Parts that are not numbers count as 0.
@@ -74,14 +86,16 @@ impl From<&str> for Version {
 /// The agent wants a data key from this KMS key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyRequest {
+    /// The id, ARN or alias of the KMS key.
     pub key_id: String,
-    /// Belongs in the encryption context, as `aws:ssm:RandomChallenge`.
+    /// A value that belongs in the encryption context, as `aws:ssm:RandomChallenge`.
     pub challenge: Option<String>,
 }
 
+/// The agent's first message, which lists what it wants of the client.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Request {
+pub struct HandshakeRequest {
     #[serde(default)]
     agent_version: String,
     requested_client_actions: Vec<Action>,
@@ -95,7 +109,8 @@ struct Action {
     parameters: Value,
 }
 
-impl Request {
+impl HandshakeRequest {
+    /// Returns what the request says about the session.
     pub fn established(&self) -> Established {
         let parameters = self.parameters(SESSION_TYPE).unwrap_or(&Value::Null);
         Established {
@@ -109,6 +124,7 @@ impl Request {
         }
     }
 
+    /// Returns the KMS key to use, if the agent wants encryption.
     pub fn key_request(&self) -> Option<KeyRequest> {
         let parameters = self.parameters(KMS_ENCRYPTION)?;
         let text = |name: &str| {
@@ -123,7 +139,8 @@ impl Request {
         })
     }
 
-    /// `encrypted_key` is KMS's ciphertext of the data key, if one was asked for.
+    /// Returns the client's answer. `encrypted_key` is KMS's ciphertext of the data key, if one was
+    /// asked for.
     pub(crate) fn response(&self, encrypted_key: &[u8]) -> Value {
         let answer = |action: &Action| {
             let (status, result, error) = match action.name.as_str() {

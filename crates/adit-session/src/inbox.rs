@@ -8,10 +8,10 @@ use crate::frame::Frame;
 
 /// The agent has no send window and repairs ten losses a second, so much can pile up behind a gap.
 /// What does not fit is left unacknowledged, and comes again.
-const MOST_HELD_BYTES: usize = 32 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 /// What a held message costs besides its payload.
 const HELD_OVERHEAD: usize = 256;
-const MOST_OWED: usize = 16_384;
+const MAX_OWED: usize = 16_384;
 /// More than the agent sends in the time that a message takes to reach it.
 const REMEMBERED: usize = 256;
 
@@ -37,7 +37,7 @@ impl Inbox {
             id: frame.id,
         };
         if frame.sequence >= self.next && !self.held.contains_key(&frame.sequence) {
-            if frame.sequence > self.next && self.held_bytes + cost(&frame) > MOST_HELD_BYTES {
+            if frame.sequence > self.next && self.held_bytes + cost(&frame) > MAX_HELD_BYTES {
                 return;
             }
             self.held_bytes += cost(&frame);
@@ -45,7 +45,7 @@ impl Inbox {
         }
         // Duplicates too: the agent resends only its oldest message, so one lost acknowledgement
         // would block every later repair.
-        if self.owed.len() < MOST_OWED {
+        if self.owed.len() < MAX_OWED {
             self.owed.push_back(receipt);
         }
     }
@@ -72,6 +72,11 @@ impl Inbox {
         }
         self.recently_sent.push_back(receipt);
         Some(receipt)
+    }
+
+    /// How many different messages have arrived, in order or not.
+    pub fn received(&self) -> u64 {
+        self.next.unsigned_abs() + self.held.len() as u64
     }
 
     /// Whether a later message has come and an earlier one has not.

@@ -7,12 +7,13 @@
 
 mod channel;
 pub mod cipher;
+mod delivery_check;
 pub mod frame;
 pub mod handshake;
 mod inbox;
 mod outbox;
 pub mod smux;
 
-pub use channel::{Channel, Event, Failure, Transmit};
+pub use channel::{Channel, ChannelError, Event, Statistics, Transmit};
 pub use handshake::{Established, KeyRequest, PortMode};
 pub use outbox::MAX_PAYLOAD;

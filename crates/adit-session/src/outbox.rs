@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-/// With [`SPACING`], the only envelope that is proven on AWS.
+use crate::delivery_check::DeliveryCheck;
+
+/// The default size limit of a message's payload. At under 1,000 messages a second, it is the only
+/// size that is proven on AWS.
 pub const MAX_PAYLOAD: usize = 1024;
 const SPACING: Duration = Duration::from_micros(1030);
 /// Timers fire late, so this much lost time may be made up for.
@@ -13,7 +16,9 @@ const CATCH_UP: Duration = Duration::from_millis(10);
 /// The agent acknowledges after writing to the destination, so this is also flow control.
 const WINDOW: usize = 512;
 const FIRST_TIMEOUT: Duration = Duration::from_millis(200);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often the oldest message is resent in vain before a [`DeliveryCheck`] starts.
+const RESENDS_BEFORE_CHECK: u32 = 3;
 
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
@@ -27,6 +32,10 @@ pub(crate) struct Outbox {
     /// The first message after the handshake, which is often dropped because the port or terminal
     /// is not ready yet.
     first_data: Option<i64>,
+    /// Present once the session is open, unless the agent is known to acknowledge duplicates.
+    check: Option<DeliveryCheck>,
+    resent: u64,
+    acknowledged: u64,
 }
 
 #[derive(Debug)]
@@ -35,11 +44,29 @@ struct Sent {
     /// `None` after the socket that carried it was lost.
     at: Option<Instant>,
     resends: u32,
+    is_probe: bool,
 }
 
 impl Outbox {
     pub fn mark_first_data(&mut self) {
         self.first_data = Some(self.next);
+    }
+
+    /// Allows probes, for an agent that may not acknowledge duplicates.
+    pub fn enable_delivery_check(&mut self) {
+        self.check = Some(DeliveryCheck::default());
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.next.unsigned_abs()
+    }
+
+    pub fn resent(&self) -> u64 {
+        self.resent
+    }
+
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged
     }
 
     pub fn is_empty(&self) -> bool {
@@ -57,19 +84,43 @@ impl Outbox {
 
     pub fn handle_acknowledgement(&mut self, sequence: i64, now: Instant) {
         let Some(sent) = self.unacknowledged.remove(&sequence) else {
+            if let Some(check) = &mut self.check {
+                check.handle_repeated_acknowledgement(sequence);
+            }
             return;
         };
-        self.restart_wait(now);
+        self.acknowledged += 1;
         // Nothing tells which copy of a resent message is meant.
         if let (Some(at), 0) = (sent.at, sent.resends) {
             self.newest_arrival = self.newest_arrival.max(Some(at));
             self.round_trip = Some(RoundTrip::updated(self.round_trip, now - at));
         }
+        // A probe is no progress, or an agent that refuses one message for ever would never count
+        // as dead.
+        if !sent.is_probe || self.is_empty() {
+            self.restart_wait(now);
+        }
+        let Some(check) = &mut self.check else {
+            return;
+        };
+        if self.unacknowledged.is_empty() {
+            check.cancel();
+        } else if sent.is_probe
+            && let Some(delivered_before) = check.handle_probe_acknowledged(sequence, sent.frame)
+        {
+            self.unacknowledged = self.unacknowledged.split_off(&delivered_before);
+            self.restart_wait(now);
+        }
     }
 
     pub fn handle_reconnect(&mut self, now: Instant) {
         for sent in self.unacknowledged.values_mut() {
-            (sent.at, sent.resends) = (None, 0);
+            sent.at = None;
+            sent.resends = 0;
+        }
+        // Copies that were lost with the socket must not count as ignored.
+        if let Some(check) = &mut self.check {
+            check.cancel();
         }
         self.restart_wait(now);
     }
@@ -78,27 +129,57 @@ impl Outbox {
         if !self.has_slot(now) {
             return None;
         }
-        let (sequence, _) = self.resend_times(now).find(|(_, due)| *due <= now)?;
+        let frame = match &mut self.check {
+            // The check goes first, since a whole window of resends could hold it up.
+            Some(check) if check.wants_probe() => check.poll_copy()?,
+            _ => self.next_overdue(now)?,
+        };
         self.take_slot(now);
+        self.resent += 1;
+        Some(frame)
+    }
+
+    fn next_overdue(&mut self, now: Instant) -> Option<Bytes> {
+        let (sequence, _) = self.resend_times(now).find(|(_, due)| *due <= now)?;
+        let is_oldest = self.unacknowledged.keys().next() == Some(&sequence);
         let sent = self.unacknowledged.get_mut(&sequence)?;
         sent.at = Some(now);
         sent.resends += 1;
+        if is_oldest
+            && sent.resends >= RESENDS_BEFORE_CHECK
+            && let Some(check) = &mut self.check
+        {
+            check.handle_stall(self.next);
+        }
         Some(sent.frame.clone())
+    }
+
+    /// Whether the next new message must be a probe.
+    pub fn wants_probe(&self) -> bool {
+        self.check.as_ref().is_some_and(DeliveryCheck::wants_probe)
     }
 
     /// The sequence number for a new message, if the pace and the window allow one now.
     pub fn vacancy(&self, now: Instant) -> Option<i64> {
-        (self.has_slot(now) && self.has_window()).then_some(self.next)
+        // A probe ignores the window, which lost acknowledgements may have filled.
+        let may_send = self.has_window() || self.wants_probe();
+        (may_send && self.has_slot(now)).then_some(self.next)
     }
 
+    /// Keeps a new message until it is acknowledged. It is a probe if one was wanted.
     pub fn record(&mut self, frame: Bytes, now: Instant) {
         self.take_slot(now);
+        let is_probe = self.wants_probe();
+        if is_probe && let Some(check) = &mut self.check {
+            check.handle_probe_sent(self.next);
+        }
         self.unacknowledged.insert(
             self.next,
             Sent {
                 frame,
                 at: Some(now),
                 resends: 0,
+                is_probe,
             },
         );
         self.waiting_since.get_or_insert(now);
@@ -106,7 +187,7 @@ impl Outbox {
     }
 
     pub fn next_transmit(&self, has_new: bool, now: Instant) -> Option<Instant> {
-        let wanted = if has_new && self.has_window() {
+        let wanted = if self.wants_probe() || (has_new && self.has_window()) {
             now
         } else {
             self.resend_times(now).map(|(_, due)| due).min()?
@@ -134,7 +215,7 @@ impl Outbox {
             };
             Some((
                 sequence,
-                at + (wait * (1 << sent.resends.min(10))).min(LONGEST_TIMEOUT),
+                at + (wait * (1 << sent.resends.min(10))).min(MAX_TIMEOUT),
             ))
         })
     }

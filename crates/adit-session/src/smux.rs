@@ -5,20 +5,26 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+/// The number of bytes before the body of a frame.
 pub const HEADER_LENGTH: usize = 8;
 const VERSION: u8 = 1;
 
+/// One smux frame. The number is the id of its stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
+    /// Opens a stream, which makes the agent dial the destination.
     Open(u32),
     /// Ends both directions: the agent knows no half-close.
     Close(u32),
-    /// [`Decoder`] gives each part of a body as it arrives. To send, at most 65,535 bytes.
+    /// Bytes of a stream. [`Decoder`] gives each part of a body as it arrives. A body to send has
+    /// at most 65,535 bytes.
     Data(u32, Bytes),
+    /// Shows that the sender is alive.
     Keepalive,
 }
 
 impl Frame {
+    /// Returns the frame's bytes.
     pub fn encode(&self) -> Bytes {
         let (command, stream, body): (u8, u32, &[u8]) = match self {
             Self::Open(stream) => (0, *stream, &[]),
@@ -39,7 +45,8 @@ impl Frame {
     }
 }
 
-/// Holds at most a header, whatever the peer sends.
+/// Reads frames from a byte stream that is cut anywhere. It holds at most a header, whatever the
+/// peer sends.
 #[derive(Debug, Default)]
 pub struct Decoder {
     header: Vec<u8>,
@@ -83,6 +90,7 @@ impl Decoder {
     }
 }
 
+/// A header that smux version 1 does not allow. The stream cannot be read past it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not an smux frame: version {version}, command {command}, length {length}")]
 pub struct Malformed {

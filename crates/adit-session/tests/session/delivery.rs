@@ -52,6 +52,7 @@ impl Wire {
 /// Sends without a window, and resends only its oldest message, ten times a second.
 #[derive(Default)]
 struct Agent {
+    version: &'static str,
     source: VecDeque<Bytes>,
     sent: i64,
     unacknowledged: BTreeMap<i64, Bytes>,
@@ -73,7 +74,9 @@ impl Agent {
             self.unacknowledged.remove(&sequence);
             return;
         }
-        wire.send(&acknowledgement(frame.sequence), now);
+        if frame.sequence >= self.expected || self.version == NEW_AGENT {
+            wire.send(&acknowledgement(frame.sequence), now);
+        }
         self.early.insert(frame.sequence, frame);
         while let Some(frame) = self.early.remove(&self.expected) {
             self.expected += 1;
@@ -82,14 +85,14 @@ impl Agent {
                 while let Some(piece) = self.source.pop_front() {
                     self.send(PayloadType::DATA, piece, wire, now);
                 }
-            } else {
+            } else if frame.payload_type == PayloadType::DATA {
                 self.received.extend(frame.payload);
             }
         }
     }
 }
 
-fn exchange(weather: Weather, up_length: usize, down_length: usize) {
+fn exchange(version: &'static str, weather: Weather, up_length: usize, down_length: usize) {
     let mut random = fastrand::Rng::with_seed(weather.seed);
     let mut bytes = |length| {
         std::iter::repeat_with(|| random.u8(..))
@@ -109,12 +112,13 @@ fn exchange(weather: Weather, up_length: usize, down_length: usize) {
     channel.send_data(&upload);
     let source = download.chunks(1024).map(Bytes::copy_from_slice).collect();
     let mut agent = Agent {
+        version,
         source,
         ..Agent::default()
     };
     agent.send(
         PayloadType::HANDSHAKE_REQUEST,
-        handshake_request(),
+        handshake_request(version),
         &mut down,
         now,
     );
@@ -182,7 +186,22 @@ proptest! {
         up_length in 0..60_000_usize,
         down_length in 0..60_000_usize,
     ) {
-        exchange(Weather { seed, loss_percent, duplicate_percent, jitter_ms, cut_every_ms }, up_length, down_length);
+        let weather = Weather { seed, loss_percent, duplicate_percent, jitter_ms, cut_every_ms };
+        exchange(NEW_AGENT, weather, up_length, down_length);
+    }
+
+    #[test]
+    fn every_byte_reaches_an_old_agent_once_and_in_order(
+        seed: u64,
+        loss_percent in 0..30_u8,
+        duplicate_percent in 0..30_u8,
+        jitter_ms in 0..80_u64,
+        cut_every_ms in 2000..60_000_u64,
+        up_length in 0..60_000_usize,
+        down_length in 0..60_000_usize,
+    ) {
+        let weather = Weather { seed, loss_percent, duplicate_percent, jitter_ms, cut_every_ms };
+        exchange(OLD_AGENT, weather, up_length, down_length);
     }
 }
 
@@ -195,5 +214,5 @@ fn an_upload_of_several_windows_survives_constant_cuts() {
         jitter_ms: 30,
         cut_every_ms: 300,
     };
-    exchange(weather, 2 << 20, 0);
+    exchange(NEW_AGENT, weather, 2 << 20, 0);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use adit_session::frame::{Frame, MessageType, PayloadType};
-use adit_session::{Event, Failure, smux};
+use adit_session::{ChannelError, Event, Statistics, smux};
 use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -30,7 +30,11 @@ fn data_waits_for_the_end_of_the_handshake_and_is_resent_early() {
     channel.send_data(b"\n");
     channel
         .handle_message(
-            &output(0, PayloadType::HANDSHAKE_REQUEST, handshake_request()),
+            &output(
+                0,
+                PayloadType::HANDSHAKE_REQUEST,
+                handshake_request(NEW_AGENT),
+            ),
             now,
         )
         .unwrap();
@@ -66,7 +70,7 @@ fn a_gap_at_the_close_is_lost_data() {
                 reason: "idle".into(),
             },
         ),
-        (2, Event::Failed(Failure::DataLost)),
+        (2, Event::Failed(ChannelError::DataLost)),
     ] {
         let mut channel = open(now);
         channel
@@ -102,15 +106,26 @@ fn a_blocked_agent_is_sent_one_window_and_few_repeats_until_it_counts_as_dead() 
     let start = Instant::now();
     let mut channel = open(start);
     channel.send_data(&vec![0; 4 << 20]);
-    let (mut now, mut count) = (start, 0);
+    let mut now = start;
+    let mut count = 0;
+    let mut probes = 0;
     while let Some(next) = channel.poll_timeout(now) {
         now = next;
         channel.handle_pong(now);
         channel.handle_timeout(now);
-        count += sent(&mut channel, now).len();
+        for frame in sent(&mut channel, now) {
+            match frame.payload_type {
+                PayloadType::DATA => count += 1,
+                _ => probes += 1,
+            }
+        }
     }
     assert!((512..600).contains(&count), "{count}");
-    assert_eq!(events(&mut channel), [Event::Failed(Failure::AgentSilent)]);
+    assert!(probes < 70, "{probes}");
+    assert_eq!(
+        events(&mut channel),
+        [Event::Failed(ChannelError::AgentSilent)]
+    );
     assert_eq!(now - start, Duration::from_mins(5));
 }
 
@@ -141,6 +156,64 @@ fn what_piles_up_behind_a_gap_is_bounded() {
         .handle_message(&output(1, PayloadType::DATA, megabyte), now)
         .unwrap();
     assert_eq!(events(&mut channel).len(), 32);
+}
+
+#[test]
+fn the_payload_limit_decides_the_size_of_messages_and_of_the_queue() {
+    let now = Instant::now();
+    for (limit, size) in [(8192, 8192), (0, 64)] {
+        let mut channel = open(now).with_max_payload(limit);
+        channel.send_data(&vec![0; 2 * size - 1]);
+        assert!(channel.has_room());
+        channel.send_data(&[0; 2]);
+        assert!(!channel.has_room());
+        let frames = sent(&mut channel, now);
+        let sizes: Vec<_> = frames.iter().map(|frame| frame.payload.len()).collect();
+        assert_eq!(sizes, [size, size, 1]);
+    }
+}
+
+#[test]
+fn the_backlog_is_as_old_as_the_last_acknowledgement() {
+    let start = Instant::now();
+    let after = |milliseconds| start + milliseconds * MS;
+    let mut channel = open(start);
+    assert_eq!(channel.backlog_age(after(10)), Duration::ZERO);
+    channel.send_data(&[0; 2048]);
+    sent(&mut channel, after(10));
+    assert_eq!(channel.backlog_age(after(50)), 40 * MS);
+    for (sequence, at, age) in [(0, 60, 40), (0, 70, 40), (1, 80, 0)] {
+        channel
+            .handle_message(&acknowledgement(sequence), after(at))
+            .unwrap();
+        assert_eq!(channel.backlog_age(after(100)), age * MS);
+    }
+}
+
+#[test]
+fn statistics_count_each_message_once() {
+    let start = Instant::now();
+    let mut channel = open(start);
+    channel.send_data(&[0; 3072]);
+    sent(&mut channel, start);
+    let now = start + 200 * MS;
+    sent(&mut channel, now);
+    for sequence in [0, 2, 2] {
+        let message = output(sequence, PayloadType::DATA, "x");
+        channel.handle_message(&message, now).unwrap();
+    }
+    for sequence in [1, 1, 7] {
+        channel
+            .handle_message(&acknowledgement(sequence), now)
+            .unwrap();
+    }
+    let expected = Statistics {
+        sent: 3,
+        resent: 1,
+        received: 2,
+        acknowledged: 1,
+    };
+    assert_eq!(channel.statistics(), expected);
 }
 
 proptest! {

@@ -3,4 +3,5 @@
 mod captured;
 mod delivery;
 mod habits;
+mod old_agents;
 mod peer;

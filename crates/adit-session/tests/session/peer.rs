@@ -9,6 +9,11 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 use uuid::Uuid;
 
+/// An agent that acknowledges every duplicate.
+pub const NEW_AGENT: &str = "3.2.1041.0";
+/// An agent that is silent about a message that it has already handed on.
+pub const OLD_AGENT: &str = "3.2.985.0";
+
 pub fn seeded(cases: u32) -> Config {
     Config {
         cases,
@@ -53,10 +58,10 @@ pub fn acknowledged(frame: &Frame) -> Option<i64> {
     })
 }
 
-pub fn handshake_request() -> Bytes {
+pub fn handshake_request(version: &str) -> Bytes {
     let parameters = json!({"SessionType": "Port", "Properties": {"portNumber": "22"}});
     let action = json!({"ActionType": "SessionType", "ActionParameters": parameters});
-    json!({"AgentVersion": "3.3.0.0", "RequestedClientActions": [action]})
+    json!({"AgentVersion": version, "RequestedClientActions": [action]})
         .to_string()
         .into()
 }
