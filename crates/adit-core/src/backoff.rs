@@ -49,7 +49,7 @@ mod tests {
         assert!(
             delays
                 .iter()
-                .all(|delay| (min - min / 100..=max).contains(delay))
+                .all(|delay| (min * 99 / 100..=max).contains(delay))
         );
         assert!(delays[20..].iter().all(|delay| *delay >= max / 2));
     }
