@@ -24,9 +24,13 @@ const MIN_WRAPPED_LENGTH: usize = 16;
 /// The most bytes that escaping, a few levels deep, makes of one byte.
 const MAX_ESCAPE_LENGTH: usize = 16;
 
-/// The longest form that goes into the automaton, which takes some 40 bytes for each byte of a
-/// form. A longer one, such as a file inside a payload, is searched for by itself.
+/// The longest form that goes into the automaton. A long one that repeats itself would match at
+/// every byte.
 const MAX_AUTOMATON_FORM: usize = 1024;
+
+/// The most bytes of forms that go into the automaton, which takes some 40 times as much memory.
+/// Only the values of a large payload exceed it, and the rest of those are searched for one by one.
+const MAX_AUTOMATON_SIZE: usize = 256 << 10;
 
 /// Replaces secrets by `***`, also where they appear line by line, escaped with backslashes,
 /// percent-encoded or inside base64.
@@ -34,6 +38,8 @@ const MAX_AUTOMATON_FORM: usize = 1024;
 pub struct Masker {
     /// Every spelling of every secret, with the shortest first.
     forms: Vec<Vec<u8>>,
+    /// How many of `forms`, from the first, go into the automaton.
+    automaton_forms: usize,
     /// Built at the first search, since most maskers never have an error to mask.
     automaton: Arc<OnceLock<AhoCorasick>>,
 }
@@ -52,6 +58,12 @@ impl Masker {
         self.forms
             .sort_unstable_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         self.forms.dedup();
+        let mut size = 0;
+        let fitting = self.forms.iter().take_while(|form| {
+            size += form.len();
+            form.len() <= MAX_AUTOMATON_FORM && size <= MAX_AUTOMATON_SIZE
+        });
+        self.automaton_forms = fitting.count();
         self.automaton = Arc::default();
     }
 
@@ -159,15 +171,12 @@ impl Masker {
 
     /// Returns the places where a form occurs in `text`.
     fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        let first_long = self
-            .forms
-            .partition_point(|form| form.len() <= MAX_AUTOMATON_FORM);
-        let (short, long) = self.forms.split_at(first_long);
+        let (short, long) = self.forms.split_at(self.automaton_forms);
         let automaton = self.automaton.get_or_init(|| {
             AhoCorasick::builder()
                 .kind(Some(AhoCorasickKind::NoncontiguousNFA))
                 .build(short)
-                .expect("secrets take megabytes at most, and the automaton's limit is 2 GiB")
+                .expect("MAX_AUTOMATON_SIZE is far below the library's limit")
         });
         let in_short = automaton
             .find_overlapping_iter(text)
@@ -328,6 +337,15 @@ mod tests {
         let text = format!("<{long}> hunter2");
         assert_eq!(masker(&[&long]).mask(&text), "<***> hunter2");
         assert_eq!(masker(&[&long, "hunter2"]).mask(&text), "<***> ***");
+    }
+
+    #[test]
+    fn secrets_too_many_for_the_automaton_are_hidden() {
+        let mut masker = Masker::default();
+        masker.add_all((0..10_000).map(|number| format!("{number:040}")));
+        assert!(masker.automaton_forms < 10_000);
+        let text = format!("<{:040}> <{:040}>", 1, 9_999);
+        assert_eq!(masker.mask(&text), "<***> <***>");
     }
 
     #[test]
