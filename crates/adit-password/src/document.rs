@@ -10,6 +10,7 @@ use crate::backend::Server;
 /// The first of these that a secret has is its password.
 const PASSWORD_KEYS: [&str; 3] = ["password", "auth_token", "authToken"];
 
+/// The JSON object in a version of the secret.
 #[derive(Clone, Default)]
 pub(crate) struct Document {
     members: Map<String, Value>,
@@ -17,6 +18,7 @@ pub(crate) struct Document {
 }
 
 impl Document {
+    /// Parses a secret's value. The error never quotes it.
     pub fn parse(text: &SecretString) -> Result<Self> {
         let text = text.expose_secret().trim_start_matches('\u{feff}');
         let members = serde_json::from_str(text).map_err(|_| {
@@ -29,17 +31,19 @@ impl Document {
         })
     }
 
+    /// Returns the string under a key in any case, unless it is empty.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.members[self.spelling(key)?]
             .as_str()
             .filter(|text| !text.is_empty())
     }
 
+    /// Returns the stored password, which may be the placeholder.
     pub fn password(&self) -> Option<&str> {
         self.text(self.password_key())
     }
 
-    /// The other values are kept as they were written.
+    /// Returns the JSON with another password. The other values are kept as they were written.
     pub fn with_password(&self, password: &str) -> SecretString {
         let written: std::collections::HashMap<String, &RawValue> =
             serde_json::from_str(&self.text).unwrap_or_default();
@@ -59,7 +63,8 @@ impl Document {
         format!("{{{}}}", members.join(",")).into()
     }
 
-    /// A secret that RDS's console made for a cluster names both, and the cluster is the one to change.
+    /// Returns the database that the secret names. One that RDS's console made for a cluster names
+    /// an instance too, and the cluster is the one to change.
     pub fn target(&self) -> Option<Target> {
         let cluster = self
             .text("dbClusterIdentifier")
@@ -71,6 +76,7 @@ impl Document {
         })
     }
 
+    /// Returns the `host` and `port` of a cache, where the port defaults to Redis's.
     pub fn address(&self) -> Option<(String, u16)> {
         let port = self.spelling("port").map_or(Some(6379), |key| {
             self.members[key].to_string().trim_matches('"').parse().ok()
@@ -128,7 +134,7 @@ impl Document {
             .unwrap_or(PASSWORD_KEYS[0])
     }
 
-    /// The key as the secret writes it, in whatever case.
+    /// Returns the key as the secret writes it, in whatever case.
     fn spelling(&self, key: &str) -> Option<&str> {
         let spellings = self
             .members

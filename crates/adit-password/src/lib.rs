@@ -10,106 +10,90 @@ mod document;
 mod lock;
 mod login;
 pub mod machine;
+mod report;
 mod rules;
 #[cfg(test)]
 mod simulation;
+mod status;
 mod target;
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use adit_aws::Aws;
 use adit_core::{Effect, Error, ErrorKind, Masker, Reporter, Result, SecretString, duration};
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::aws::AwsBackend;
-use crate::backend::Backend;
-use crate::document::Document;
 pub use crate::login::{Dial, Direct};
 use crate::machine::Machine;
+pub use crate::report::{Evidence, Outcome, Report, Step};
+pub use crate::status::{Status, current_login, status};
 pub use crate::target::Target;
+pub use crate::{
+    DEFAULT_GRACE as USUAL_GRACE, DEFAULT_PLACEHOLDER as USUAL_PLACEHOLDER,
+    DEFAULT_TIMEOUT as USUAL_TIMEOUT,
+};
 
-pub const USUAL_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
-pub const USUAL_TIMEOUT: Duration = Duration::from_mins(20);
-pub const USUAL_GRACE: Duration = Duration::from_secs(30);
+/// The default of [`Rotation::placeholder`].
+pub const DEFAULT_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
+/// The default of [`Rotation::timeout`].
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(20);
+/// The default of [`Rotation::grace`].
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 const RUN_AGAIN: &str = "Run it again: that finishes whatever was begun.";
-const TIME_TO_FINISH: Duration = Duration::from_mins(1);
+/// How long a rotation goes on after an interrupt, once RDS has been sent the password.
+const MAX_TIME_AFTER_INTERRUPT: Duration = Duration::from_mins(1);
 
+/// A request to give a secret and its server one password.
 #[derive(Clone)]
 pub struct Rotation {
+    /// The secret's name or ARN.
     pub secret_id: String,
-    /// `None` to take it from the secret.
+    /// The database or cache, or `None` to take it from the secret.
     pub target: Option<Target>,
+    /// The password that both should have.
     pub wanted: Wanted,
-    /// Sends the password again although the secret already holds it.
+    /// Whether to send the password again although the secret already holds it.
     pub force: bool,
     /// A value that stands for "no password yet", and is never sent.
     pub placeholder: String,
     /// How long a cache accepts both passwords after the secret has changed.
     pub grace: Duration,
+    /// How long the whole rotation may wait, for the server, for other runs and for AWS to recover.
     pub timeout: Duration,
 }
 
+/// The password that a [`Rotation`] should end with.
 #[derive(Clone)]
 pub enum Wanted {
+    /// This password, unless it is the placeholder.
     Password(SecretString),
-    /// Only finishes a rotation that was abandoned.
+    /// No new password. A rotation that was abandoned is still finished.
     Nothing,
-    /// A random password, unless a real one is stored that is younger than this.
+    /// A random password.
     Generated {
+        /// Keeps a real stored password that is younger than this.
         unless_younger_than: Duration,
     },
 }
 
-/// Confirms the change by a real TLS login.
+/// The means to confirm a change by a real TLS login.
 pub struct Verification {
+    /// The way to reach the server.
     pub dial: Box<dyn Dial>,
-    /// In place of the system's roots, among which RDS's authorities are not.
+    /// A PEM file to trust in place of the system's roots, which lack RDS's authorities.
     pub ca_bundle: Option<PathBuf>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Report {
-    pub outcome: Outcome,
-    /// The secret's current version.
-    pub version_id: Option<String>,
-    pub evidence: Evidence,
-    pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    Unchanged,
-    Rotated,
-    /// The stored password was sent again.
-    Resent,
-    /// An abandoned rotation was finished, and nothing else was needed.
-    Finished,
-}
-
-/// What showed that the server has the password.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Evidence {
-    None,
-    /// The change was accepted and is no longer pending. This can miss a late rejection.
-    Status,
-    /// RDS logged the reset.
-    Event,
-    Login,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Step {
-    pub time: String,
-    pub step: String,
-}
-
 impl Rotation {
-    /// Safe to interrupt or kill at any point: the next run finishes the work.
+    /// Runs the rotation. It is safe to interrupt or kill at any point, because the next run
+    /// finishes the work.
+    ///
+    /// An error has [`Effect::Unknown`] if the rotation may be unfinished, and [`Effect::Started`]
+    /// if a change was sent and its result is known.
     pub async fn run(
         &self,
         aws: &Aws,
@@ -119,120 +103,48 @@ impl Rotation {
     ) -> Result<Report> {
         let mut backend = AwsBackend::new(aws, &self.secret_id, verification)?;
         backend.interrupted = interrupted.clone();
-        let (mut steps, mut masker) = (Vec::new(), Masker::default());
+        let mut steps = Vec::new();
+        let mut masker = Masker::default();
         let given_up = async {
             interrupted.cancelled().await;
             if backend.has_sent_to_rds.load(Ordering::Relaxed) {
                 reporter.warn(&Error::failed(format!(
                     "the password has been sent, and logins would fail if the rotation stopped now, so it goes on for up to {}",
-                    duration::format(TIME_TO_FINISH)
+                    duration::format(MAX_TIME_AFTER_INTERRUPT)
                 )));
-                tokio::time::sleep(TIME_TO_FINISH).await;
+                tokio::time::sleep(MAX_TIME_AFTER_INTERRUPT).await;
             }
         };
+        let span = tracing::info_span!("rotation", secret = %self.secret_id);
+        let machine = Box::pin(Machine::run(
+            &backend,
+            self,
+            reporter,
+            &mut steps,
+            &mut masker,
+        ));
         let outcome = tokio::select! {
             biased;
-            () = given_up => None,
-            outcome = Box::pin(Machine::run(&backend, self, reporter, &mut steps, &mut masker)) => Some(outcome),
+            () = given_up => Err(interruption().with_effect(Effect::Unknown).hint(RUN_AGAIN)),
+            outcome = machine.instrument(span.clone()) => outcome,
         };
         reporter.progress_done();
-        let interruption = || {
-            Error::new(ErrorKind::Interrupted, "the rotation was interrupted")
-                .with_effect(Effect::Unknown)
-                .hint(RUN_AGAIN)
-        };
-        outcome
-            .unwrap_or_else(|| Err(interruption()))
-            .map_err(|error| {
+        match outcome {
+            Ok(report) => {
+                let outcome = report.outcome.name();
+                tracing::info!(parent: &span, outcome, evidence = report.evidence.name(), "done");
+                Ok(report)
+            }
+            Err(error) => {
                 let done: Vec<String> = steps.iter().map(Step::to_string).collect();
-                masker.mask_error(error.detail(done.join("\n")))
-            })
-    }
-}
-
-/// What a secret's metadata says. Reading it needs no right to the value.
-#[derive(Debug)]
-pub struct Status {
-    pub version_id: Option<String>,
-    pub is_unfinished: bool,
-    /// Of the current version.
-    pub age: Option<Duration>,
-}
-
-/// `None` if the secret is gone or is being deleted. The age costs another call and permission.
-pub async fn status(aws: &Aws, secret_id: &str, with_age: bool) -> Result<Option<Status>> {
-    let backend = AwsBackend::new(aws, secret_id, None)?;
-    let secret = match backend.describe_secret().await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        other => other?,
-    };
-    let created = if with_age {
-        backend.current_created().await?
-    } else {
-        None
-    };
-    Ok(Some(Status {
-        is_unfinished: secret
-            .pending
-            .as_deref()
-            .and_then(lock::LockId::parse)
-            .is_some(),
-        age: created.map(|created| secret.now.duration_since(created).unwrap_or_default()),
-        version_id: secret.current,
-    }))
-}
-
-/// The `username` and password of the secret's current version. A caller that has just made a
-/// version current names it, since a read by label may still give the one before.
-pub async fn current_login(
-    aws: &Aws,
-    secret_id: &str,
-    version: Option<&str>,
-) -> Result<(Option<String>, Option<SecretString>)> {
-    let document = Document::parse(
-        &AwsBackend::new(aws, secret_id, None)?
-            .read_current(version)
-            .await?,
-    )?;
-    Ok((
-        document.text("username").map(str::to_owned),
-        document.password().map(SecretString::from),
-    ))
-}
-
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unchanged => "unchanged",
-            Self::Rotated => "rotated",
-            Self::Resent => "resent",
-            Self::Finished => "finished",
+                let error = masker.mask_error(error.detail(done.join("\n")));
+                tracing::info!(parent: &span, %error, effect = ?error.effect(), "failed");
+                Err(error)
+            }
         }
     }
 }
 
-impl Evidence {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Status => "status",
-            Self::Event => "event",
-            Self::Login => "login",
-        }
-    }
-}
-
-impl std::fmt::Display for Step {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.time, self.step)
-    }
-}
-
-impl Step {
-    fn now(step: String) -> Self {
-        Self {
-            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            step,
-        }
-    }
+fn interruption() -> Error {
+    Error::new(ErrorKind::Interrupted, "the rotation was interrupted")
 }

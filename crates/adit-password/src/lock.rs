@@ -6,18 +6,21 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+/// The parts of a pending version's id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LockId {
     pub purpose: Purpose,
-    /// Later than all that earlier rotations did, and no later than this one's first send. A run
-    /// that takes over keeps it.
+    /// A time that is later than all that earlier rotations did, and no later than this one's first
+    /// send. A run that takes over keeps it.
     pub began: SystemTime,
     pub lease: Duration,
     pub random: String,
 }
 
+/// What the holder of the lock is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
+    /// Sets a new password, and promotes it.
     Change,
     /// Sends the current password again, and promotes nothing.
     Force,
@@ -26,6 +29,7 @@ pub(crate) enum Purpose {
 }
 
 impl LockId {
+    /// Parses a version id, or returns `None` if adit did not make it.
     pub fn parse(version: &str) -> Option<Self> {
         let ["adit1", purpose, began, lease, random] = version.split('-').collect::<Vec<_>>()[..]
         else {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use adit_aws::{Stream, roots};
 use adit_core::{Error, ErrorKind, Result, chain};
+use aws_smithy_runtime_api::box_error::BoxError;
 use futures_util::future::BoxFuture;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,14 +23,13 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 const POSTGRES_TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const MYSQL_ACCESS_DENIED: u16 = 1045;
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 /// A way to reach a server. It keeps to a deadline of its own.
 pub trait Dial: Send + Sync {
+    /// Opens a TCP connection to the server.
     fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>>;
 }
 
-/// From this computer.
+/// Reaches the server straight from this computer.
 pub struct Direct;
 
 impl Dial for Direct {
@@ -47,6 +47,7 @@ impl Dial for Direct {
     }
 }
 
+/// Tries passwords against PostgreSQL, MySQL and Redis.
 pub(crate) struct Prober {
     dial: Box<dyn Dial>,
     roots: Vec<CertificateDer<'static>>,
@@ -54,6 +55,7 @@ pub(crate) struct Prober {
 }
 
 impl Prober {
+    /// Reads the trusted certificates, so that a bad bundle is reported before any change.
     pub fn new(Verification { dial, ca_bundle }: Verification) -> Result<Self> {
         let roots = roots::certificates(ca_bundle.as_deref())?;
         Ok(Self {
@@ -63,7 +65,7 @@ impl Prober {
         })
     }
 
-    /// `false` only where the server says that the password is wrong.
+    /// Tries one login. Returns `false` only where the server says that the password is wrong.
     pub async fn log_in(&self, server: &Server, password: &str) -> Result<bool> {
         let Server {
             engine,
@@ -72,7 +74,8 @@ impl Prober {
             ..
         } = server;
         let speaks = |names: &[&str]| names.iter().any(|name| engine.contains(name));
-        let (is_postgres, is_cache) = (speaks(&["postgres"]), speaks(&["redis", "valkey"]));
+        let is_postgres = speaks(&["postgres"]);
+        let is_cache = speaks(&["redis", "valkey"]);
         if !is_postgres && !is_cache && !speaks(&["mysql", "mariadb", "aurora"]) {
             return Err(Error::usage(format!("adit cannot log in to {engine}"))
                 .hint("Leave verify_via out, and RDS's events confirm the change."));
@@ -100,15 +103,18 @@ impl Prober {
                 }
             }
         };
-        timeout(LOGIN_TIMEOUT, Box::pin(attempt)).await.unwrap_or_else(|_| Err("no answer came".into())).map_err(|failure| {
-            let cause = chain(&*failure);
-            let hint = if cause.contains("certificate") {
-                "RDS has authorities of its own: give its global-bundle.pem as the CA bundle."
-            } else {
-                "Check that security groups allow this way to the server, and that it offers TLS."
-            };
-            Error::new(ErrorKind::Unreachable, format!("{doing}: {cause}")).hint(hint)
-        })
+        let failure = match timeout(LOGIN_TIMEOUT, Box::pin(attempt)).await {
+            Ok(Ok(is_accepted)) => return Ok(is_accepted),
+            Ok(Err(failure)) => failure,
+            Err(_) => "no answer came".into(),
+        };
+        let hint = if is_about_certificate(&*failure) {
+            "RDS has authorities of its own: give its global-bundle.pem as the CA bundle."
+        } else {
+            "Check that security groups allow this way to the server, and that it offers TLS."
+        };
+        let summary = format!("{doing}: {}", chain(&*failure));
+        Err(Error::new(ErrorKind::Unreachable, summary).hint(hint))
     }
 
     async fn postgres(
@@ -117,7 +123,7 @@ impl Prober {
         host: &str,
         user: &str,
         password: &str,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, BoxError> {
         stream.write_all(&POSTGRES_TLS_REQUEST).await?;
         if stream.read_u8().await? != b'S' {
             return Err("the server does not offer TLS".into());
@@ -146,15 +152,15 @@ impl Prober {
         }
     }
 
-    /// The client only dials for itself, so it is given a port that takes one connection. Its TLS
-    /// still ends at the server.
+    /// Logs in to MySQL. The client only dials for itself, so it is given a local port that takes
+    /// one connection. Its TLS still ends at the server.
     async fn mysql(
         &self,
         mut stream: Box<dyn Stream>,
         host: &str,
         user: &str,
         password: &str,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, BoxError> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let tls = mysql_async::SslOpts::default()
             .with_disable_built_in_roots(true)
@@ -198,7 +204,7 @@ impl Prober {
         host: &str,
         user: Option<&str>,
         password: &str,
-    ) -> Result<bool, Failure> {
+    ) -> Result<bool, BoxError> {
         let mut stream = self
             .tls
             .connect(ServerName::try_from(host.to_owned())?, stream)
@@ -228,6 +234,18 @@ impl Prober {
             reply => Err(format!("the server answered {reply:?}").into()),
         }
     }
+}
+
+/// Returns whether the login failed because the server's certificate was not accepted.
+fn is_about_certificate(failure: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(failure), |error| error.source()).any(|error| {
+        // The `source` of an I/O error skips the error that it wraps.
+        let tls_error = match error.downcast_ref::<std::io::Error>() {
+            Some(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+            None => error.downcast_ref(),
+        };
+        matches!(tls_error, Some(rustls::Error::InvalidCertificate(_)))
+    })
 }
 
 /// Encodes Redis's `AUTH` command. Each word is preceded by its length, so it may hold any text.

@@ -4,12 +4,13 @@ use adit_core::{Error, Result};
 
 use crate::Target;
 
-/// Within every engine's limits: Oracle takes 30 at most, and a cache 16 at least.
+/// The length of a generated password. Oracle takes 30 at most, and a cache 16 at least.
 const GENERATED_LENGTH: usize = 30;
 
-/// The error never shows the password, or which character is at fault.
+/// Refuses a password that the engine would not take. The error never shows the password, or which
+/// character is at fault.
 pub(crate) fn check(target: &Target, engine: &str, password: &str) -> Result<()> {
-    let (shortest, longest, forbidden) = match target {
+    let (min_length, max_length, forbidden) = match target {
         Target::CacheGroup(_) => (16, 128, "/\"@% "),
         Target::CacheUser(_) => (16, 128, ",/\"@ "),
         _ if engine.contains("oracle") => (8, 30, "/\"@&'"),
@@ -20,8 +21,8 @@ pub(crate) fn check(target: &Target, engine: &str, password: &str) -> Result<()>
     };
     let why = if !password.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         "it may hold only printable ASCII".to_owned()
-    } else if !(shortest..=longest).contains(&password.len()) {
-        format!("it must have {shortest} to {longest} characters")
+    } else if !(min_length..=max_length).contains(&password.len()) {
+        format!("it must have {min_length} to {max_length} characters")
     } else if password.contains(|c| forbidden.contains(c)) {
         let listed: Vec<String> = forbidden
             .chars()
@@ -42,8 +43,8 @@ pub(crate) fn check(target: &Target, engine: &str, password: &str) -> Result<()>
     )))
 }
 
-/// About 170 bits. It starts with a letter and has each class of character, which validation
-/// plugins ask for, and needs no escaping in a URL or a shell.
+/// Generates a password of about 170 bits. It starts with a letter and has each class of character,
+/// which validation plugins ask for, and needs no escaping in a URL or a shell.
 pub(crate) fn generate(random: impl Fn(&mut [u8])) -> String {
     let mut password = String::new();
     while password.len() < GENERATED_LENGTH {
@@ -56,7 +57,9 @@ pub(crate) fn generate(random: impl Fn(&mut [u8])) -> String {
             3 => byte[0] == b'-',
             _ => byte[0].is_ascii_alphanumeric(),
         };
-        password.extend(fits.then_some(char::from(byte[0])));
+        if fits {
+            password.push(char::from(byte[0]));
+        }
     }
     password
 }
@@ -67,11 +70,9 @@ mod tests {
 
     #[test]
     fn each_engine_has_its_limits_and_takes_a_generated_password() {
-        let (instance, cluster) = (
-            Target::RdsInstance("x".into()),
-            Target::RdsCluster("x".into()),
-        );
-        for (target, engine, shortest, longest, forbidden) in [
+        let instance = Target::RdsInstance("x".into());
+        let cluster = Target::RdsCluster("x".into());
+        for (target, engine, min_length, max_length, forbidden) in [
             (&instance, "postgres", 8, 128, '@'),
             (&instance, "mysql", 8, 41, '/'),
             (&instance, "mariadb", 8, 41, '"'),
@@ -83,7 +84,7 @@ mod tests {
             (&Target::CacheUser("x".into()), "valkey", 16, 128, ','),
         ] {
             let accepts = |password: &str| check(target, engine, password).is_ok();
-            let lengths = [shortest - 1, shortest, longest, longest + 1]
+            let lengths = [min_length - 1, min_length, max_length, max_length + 1]
                 .map(|length| accepts(&"a".repeat(length)));
             assert_eq!(lengths, [false, true, true, false], "{engine}");
             assert!(

@@ -4,18 +4,22 @@ use std::fmt;
 
 use adit_core::{Error, Result};
 
+/// The database or cache whose password is changed, by its identifier.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
+    /// The master user of an RDS instance.
     RdsInstance(String),
-    /// Aurora, or a Multi-AZ cluster.
+    /// The master user of an Aurora or Multi-AZ cluster.
     RdsCluster(String),
     /// The AUTH token of a replication group.
     CacheGroup(String),
+    /// An ElastiCache user.
     CacheUser(String),
 }
 
 impl Target {
-    /// From identifiers in the order of the variants, of which the caller allows one at most.
+    /// Returns the target of the first identifier that is given. They come in the order of the
+    /// variants, and the caller allows one at most.
     pub fn first_of(ids: [Option<&str>; 4]) -> Result<Option<Self>> {
         let kinds = [
             Self::RdsInstance,
@@ -36,6 +40,7 @@ impl Target {
         }
     }
 
+    /// Returns the identifier as the user gave it.
     pub(crate) fn id(&self) -> &str {
         let (Self::RdsInstance(id)
         | Self::RdsCluster(id)
@@ -44,7 +49,7 @@ impl Target {
         id
     }
 
-    /// A cache accepts two passwords for a while, and the old one has to be retired.
+    /// Returns whether it accepts two passwords for a while, so that the old one has to be retired.
     pub(crate) fn is_cache(&self) -> bool {
         matches!(self, Self::CacheGroup(_) | Self::CacheUser(_))
     }

@@ -1,20 +1,21 @@
 //! ElastiCache's AUTH tokens and users.
 
-use adit_aws::{Aws, Service};
+use adit_aws::{Aws, Service, explain};
 use adit_core::{Error, Result};
 use aws_sdk_elasticache::Client;
 use aws_sdk_elasticache::types::{AuthTokenUpdateStrategyType, ReplicationGroup};
 
-use super::{address, check_status, judge, only};
-use crate::backend::{Change, Sent, Server};
+use super::{address, check_status, classify_reply, single_item};
+use crate::backend::{Change, SendOutcome, Server, is_transient};
 
+/// Describes a replication group, and refuses one that cannot have an AUTH token.
 pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Server> {
     let reply = Client::new(&aws.config(Service::ElastiCache))
         .describe_replication_groups()
         .replication_group_id(id)
         .send()
         .await;
-    let found = only(
+    let found = single_item(
         aws,
         "elasticache:DescribeReplicationGroups",
         reply.map(|reply| reply.replication_groups),
@@ -46,9 +47,10 @@ pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Server> {
     })
 }
 
+/// Describes a user. With `wants_address` it also looks for a group that the user can log in to.
 pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> Result<Server> {
     let client = Client::new(&aws.config(Service::ElastiCache));
-    let found = only(
+    let found = single_item(
         aws,
         "elasticache:DescribeUsers",
         client
@@ -67,18 +69,11 @@ pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> R
     }
     let status = found.status().unwrap_or_default().to_owned();
     check_status(&status)?;
-    let mut groups = Vec::new();
-    if wants_address {
-        // Without this permission the secret's own host and port serve.
-        groups = client
-            .describe_replication_groups()
-            .into_paginator()
-            .items()
-            .send()
-            .try_collect()
-            .await
-            .unwrap_or_default();
-    }
+    let groups = if wants_address {
+        list_groups(&client).await?
+    } else {
+        Vec::new()
+    };
     let group = groups.iter().find(|group| {
         group
             .user_group_ids()
@@ -96,6 +91,17 @@ pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> R
     })
 }
 
+/// Lists the replication groups, or none without that permission: the secret's own host and port
+/// serve then.
+async fn list_groups(client: &Client) -> Result<Vec<ReplicationGroup>> {
+    let pages = client.describe_replication_groups().into_paginator();
+    let listed = pages.items().send().try_collect().await;
+    match listed.map_err(|failure| explain("elasticache:DescribeReplicationGroups", &failure)) {
+        Err(error) if !is_transient(&error) => Ok(Vec::new()),
+        outcome => outcome,
+    }
+}
+
 fn endpoint(group: &ReplicationGroup) -> Option<(String, u16)> {
     let endpoint = group
         .configuration_endpoint()
@@ -103,7 +109,8 @@ fn endpoint(group: &ReplicationGroup) -> Option<(String, u16)> {
     address(endpoint.address(), endpoint.port)
 }
 
-pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> Sent {
+/// Adds a token with `ROTATE`, or makes it the only one with `SET`.
+pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> SendOutcome {
     let (strategy, token) = match change {
         Change::Introduce { new, .. } => (AuthTokenUpdateStrategyType::Rotate, new),
         Change::Retire { keep } => (AuthTokenUpdateStrategyType::Set, keep),
@@ -111,7 +118,7 @@ pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> Sen
     let call = Client::new(&aws.config_without_retries(Service::ElastiCache))
         .modify_replication_group()
         .replication_group_id(id);
-    judge(
+    classify_reply(
         "elasticache:ModifyReplicationGroup",
         call.auth_token(token)
             .auth_token_update_strategy(strategy)
@@ -121,7 +128,8 @@ pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> Sen
     )
 }
 
-pub(super) async fn modify_user(aws: &Aws, id: &str, change: Change<'_>) -> Sent {
+/// Replaces a user's list of passwords.
+pub(super) async fn modify_user(aws: &Aws, id: &str, change: Change<'_>) -> SendOutcome {
     let passwords = match change {
         Change::Introduce { new, old } => [old, Some(new)],
         Change::Retire { keep } => [None, Some(keep)],
@@ -129,7 +137,7 @@ pub(super) async fn modify_user(aws: &Aws, id: &str, change: Change<'_>) -> Sent
     let call = Client::new(&aws.config_without_retries(Service::ElastiCache))
         .modify_user()
         .user_id(id);
-    judge(
+    classify_reply(
         "elasticache:ModifyUser",
         call.set_passwords(Some(
             passwords.into_iter().flatten().map(str::to_owned).collect(),

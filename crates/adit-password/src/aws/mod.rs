@@ -8,16 +8,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, explain, is_throttling, never_sent};
-use adit_core::{Error, ErrorKind, Result, SecretString};
+use adit_core::{Error, Result, SecretString};
 use aws_sdk_secretsmanager::error::{ProvideErrorMetadata, SdkError};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::secrets::Secrets;
-use crate::backend::{Backend, Change, Reset, Secret, Sent, Server, Version};
+use crate::backend::{Backend, Change, Reset, Secret, SendOutcome, Server, Version};
 use crate::login::Prober;
 use crate::{Target, Verification};
 
+/// How often a version that was just made is asked for, since reads are eventually consistent.
+const MAX_READ_ATTEMPTS: usize = 11;
+const READ_RETRY_DELAY: Duration = Duration::from_millis(500);
+
+/// Secrets Manager, RDS and ElastiCache, on the real clock.
 pub(crate) struct AwsBackend {
     aws: Aws,
     secrets: Secrets,
@@ -25,11 +30,12 @@ pub(crate) struct AwsBackend {
     start: Instant,
     /// Whether RDS may have a password that is not the secret's current one.
     pub has_sent_to_rds: AtomicBool,
-    /// After this nothing more is sent, since there may be no time to finish.
+    /// Once this is cancelled nothing more is sent, since there may be no time to finish.
     pub interrupted: CancellationToken,
 }
 
 impl AwsBackend {
+    /// Creates the backend for one secret, without calling AWS.
     pub fn new(aws: &Aws, secret_id: &str, verification: Option<Verification>) -> Result<Self> {
         Ok(Self {
             aws: aws.clone(),
@@ -41,19 +47,25 @@ impl AwsBackend {
         })
     }
 
+    /// Returns the value of the named version, or else of the current one.
     pub async fn read_current(&self, named: Option<&str>) -> Result<SecretString> {
-        let mut version = self.secrets.read(named).await?;
-        for _ in 0..10 {
-            if version.is_none() && named.is_some() {
-                self.sleep(Duration::from_millis(500)).await;
-                version = self.secrets.read(named).await?;
+        let attempts = if named.is_some() {
+            MAX_READ_ATTEMPTS
+        } else {
+            1
+        };
+        for attempt in 0..attempts {
+            if attempt > 0 {
+                self.sleep(READ_RETRY_DELAY).await;
+            }
+            if let Some(version) = self.secrets.read(named).await? {
+                return Ok(version.text);
             }
         }
-        version
-            .map(|version| version.text)
-            .ok_or_else(|| self.secrets.missing().detail("Or it has no value yet."))
+        Err(self.secrets.missing().detail("Or it has no value yet."))
     }
 
+    /// Returns when the current version was made.
     pub async fn current_created(&self) -> Result<Option<SystemTime>> {
         self.secrets.current_created().await
     }
@@ -103,13 +115,10 @@ impl Backend for AwsBackend {
         .map_err(|error| error.context(format!("cannot change the password of {target}")))
     }
 
-    async fn send(&self, target: &Target, change: Change<'_>, limit: Duration) -> Sent {
+    async fn send(&self, target: &Target, change: Change<'_>, timeout: Duration) -> SendOutcome {
         let (Change::Introduce { new: password, .. } | Change::Retire { keep: password }) = change;
         if self.interrupted.is_cancelled() {
-            return Sent::Refused(Error::new(
-                ErrorKind::Interrupted,
-                "the rotation was interrupted",
-            ));
+            return SendOutcome::Refused(crate::interruption());
         }
         self.has_sent_to_rds
             .store(!target.is_cache(), Ordering::Relaxed);
@@ -127,10 +136,10 @@ impl Backend for AwsBackend {
                 Target::CacheUser(id) => Box::pin(cache::modify_user(&self.aws, id, change)).await,
             }
         };
-        let sent = tokio::time::timeout(limit, sending)
+        let sent = tokio::time::timeout(timeout, sending)
             .await
-            .unwrap_or_else(|_| Sent::Unknown(Error::failed("AWS did not answer in time")));
-        if matches!(sent, Sent::Busy(_) | Sent::Refused(_)) {
+            .unwrap_or_else(|_| SendOutcome::Unknown(Error::failed("AWS did not answer in time")));
+        if matches!(sent, SendOutcome::Busy(_) | SendOutcome::Refused(_)) {
             self.has_sent_to_rds.store(false, Ordering::Relaxed);
         }
         sent
@@ -153,13 +162,13 @@ impl Backend for AwsBackend {
     }
 }
 
-/// What the reply to a change proves.
-fn judge<T, E>(action: &str, reply: Result<T, SdkError<E>>) -> Sent
+/// Returns what the reply to a change proves.
+fn classify_reply<T, E>(action: &str, reply: Result<T, SdkError<E>>) -> SendOutcome
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     let Err(failure) = reply else {
-        return Sent::Accepted;
+        return SendOutcome::Accepted;
     };
     let error = explain(action, &failure);
     let is_refusal = failure.code().is_some()
@@ -170,16 +179,20 @@ where
         .code()
         .is_some_and(|code| code.starts_with("Invalid") && code.contains("State"));
     if never_sent(&failure) || is_refusal && (is_state || is_throttling(&failure)) {
-        Sent::Busy(error)
+        SendOutcome::Busy(error)
     } else if is_refusal {
-        Sent::Refused(error)
+        SendOutcome::Refused(error)
     } else {
-        Sent::Unknown(error)
+        SendOutcome::Unknown(error)
     }
 }
 
-/// The one thing that a describe call was asked for.
-fn only<T, E>(aws: &Aws, action: &str, reply: Result<Option<Vec<T>>, SdkError<E>>) -> Result<T>
+/// Returns the one item that a describe call was asked for.
+fn single_item<T, E>(
+    aws: &Aws,
+    action: &str,
+    reply: Result<Option<Vec<T>>, SdkError<E>>,
+) -> Result<T>
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
@@ -196,7 +209,7 @@ where
     }
 }
 
-/// States that do not pass by themselves are errors.
+/// Refuses a status that does not pass by itself.
 fn check_status(status: &str) -> Result<()> {
     let lasting = [
         "stop",

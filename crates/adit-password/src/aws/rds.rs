@@ -7,20 +7,21 @@ use adit_core::{Error, Result};
 use aws_sdk_rds::Client;
 use aws_sdk_rds::types::SourceType;
 
-use super::{address, check_status, judge, only};
+use super::{address, check_status, classify_reply, single_item};
 use crate::Target;
-use crate::backend::{Reset, Sent, Server};
+use crate::backend::{Reset, SendOutcome, Server};
 
-/// The database runs in these, and a change is worth trying. They can last for hours.
-const USABLE: [&str; 3] = ["available", "backing-up", "storage-optimization"];
+/// The statuses in which the database runs and a change is worth trying. They can last for hours.
+const USABLE_STATUSES: [&str; 3] = ["available", "backing-up", "storage-optimization"];
 
+/// Describes an instance, and refuses one whose password is not its own to change.
 pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
     let reply = Client::new(&aws.config(Service::Rds))
         .describe_db_instances()
         .db_instance_identifier(id)
         .send()
         .await;
-    let found = only(
+    let found = single_item(
         aws,
         "rds:DescribeDBInstances",
         reply.map(|reply| reply.db_instances),
@@ -35,7 +36,7 @@ pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
         .read_replica_source_db_instance_identifier()
         .or(found.read_replica_source_db_cluster_identifier());
     let endpoint = found.endpoint();
-    checked(
+    check_changeable(
         Server {
             engine: found.engine().unwrap_or_default().to_owned(),
             user: found.master_username.clone(),
@@ -51,18 +52,19 @@ pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
     )
 }
 
+/// Describes a cluster, and refuses one whose password is not its own to change.
 pub(super) async fn describe_cluster(aws: &Aws, id: &str) -> Result<Server> {
     let reply = Client::new(&aws.config(Service::Rds))
         .describe_db_clusters()
         .db_cluster_identifier(id)
         .send()
         .await;
-    let found = only(
+    let found = single_item(
         aws,
         "rds:DescribeDBClusters",
         reply.map(|reply| reply.db_clusters),
     )?;
-    checked(
+    check_changeable(
         Server {
             engine: found.engine().unwrap_or_default().to_owned(),
             user: found.master_username.clone(),
@@ -78,7 +80,7 @@ pub(super) async fn describe_cluster(aws: &Aws, id: &str) -> Result<Server> {
     )
 }
 
-fn checked(server: Server, replica_of: Option<&str>, is_managed: bool) -> Result<Server> {
+fn check_changeable(server: Server, replica_of: Option<&str>, is_managed: bool) -> Result<Server> {
     if let Some(source) = replica_of.filter(|source| !source.is_empty()) {
         return Err(Error::failed(format!("it is a replica of {source}"))
             .hint("Name that database instead: its replicas follow."));
@@ -96,15 +98,16 @@ fn checked(server: Server, replica_of: Option<&str>, is_managed: bool) -> Result
     }
     check_status(&server.status)?;
     Ok(Server {
-        is_usable: USABLE.contains(&server.status.as_str()),
+        is_usable: USABLE_STATUSES.contains(&server.status.as_str()),
         ..server
     })
 }
 
-/// Without ApplyImmediately, which a password does not need and which would start every queued change.
-pub(super) async fn modify_instance(aws: &Aws, id: &str, password: &str) -> Sent {
+/// Sets an instance's master password. ApplyImmediately is left off: a password does not need it,
+/// and it would start every queued change.
+pub(super) async fn modify_instance(aws: &Aws, id: &str, password: &str) -> SendOutcome {
     let call = Client::new(&aws.config_without_retries(Service::Rds)).modify_db_instance();
-    judge(
+    classify_reply(
         "rds:ModifyDBInstance",
         call.db_instance_identifier(id)
             .master_user_password(password)
@@ -113,9 +116,10 @@ pub(super) async fn modify_instance(aws: &Aws, id: &str, password: &str) -> Sent
     )
 }
 
-pub(super) async fn modify_cluster(aws: &Aws, id: &str, password: &str) -> Sent {
+/// Sets a cluster's master password.
+pub(super) async fn modify_cluster(aws: &Aws, id: &str, password: &str) -> SendOutcome {
     let call = Client::new(&aws.config_without_retries(Service::Rds)).modify_db_cluster();
-    judge(
+    classify_reply(
         "rds:ModifyDBCluster",
         call.db_cluster_identifier(id)
             .master_user_password(password)
@@ -124,6 +128,7 @@ pub(super) async fn modify_cluster(aws: &Aws, id: &str, password: &str) -> Sent 
     )
 }
 
+/// Returns the password resets that RDS has logged from `since` on.
 pub(super) async fn resets(aws: &Aws, target: &Target, since: SystemTime) -> Result<Vec<Reset>> {
     let (kind, id) = match target {
         Target::RdsInstance(id) => (SourceType::DbInstance, id),
@@ -145,11 +150,13 @@ pub(super) async fn resets(aws: &Aws, target: &Target, since: SystemTime) -> Res
     let recent = events
         .iter()
         .filter(|event| event.date.is_some_and(|date| date >= since.into()));
-    Ok(recent.filter_map(|event| reset(event.message()?)).collect())
+    Ok(recent
+        .filter_map(|event| parse_reset(event.message()?))
+        .collect())
 }
 
-/// The API gives an event's message and not its id.
-fn reset(message: &str) -> Option<Reset> {
+/// Recognises a reset by its message, because the API does not give an event's id.
+fn parse_reset(message: &str) -> Option<Reset> {
     let lower = message.to_lowercase();
     if !lower.contains("reset") || !(lower.contains("password") || lower.contains("credentials")) {
         None

@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 
 use crate::backend::{CURRENT, PENDING, Secret, Version};
 
-/// A version must be put under some label, or it would become current.
+/// The label of a version that is not pending yet. Without any label it would become current.
 const STAGED: &str = "ADITSTAGED";
 
+/// The calls on one secret.
 pub(super) struct Secrets {
     client: aws_sdk_secretsmanager::Client,
     id: String,
@@ -26,6 +27,7 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
+    /// Checks the secret's name, and creates a client.
     pub fn new(aws: &Aws, id: &str) -> Result<Self> {
         if !(1..=2048).contains(&id.len())
             || !id
@@ -43,6 +45,7 @@ impl Secrets {
         })
     }
 
+    /// Returns the secret's labels, and refuses a secret that adit may not change.
     pub async fn describe(&self) -> Result<Secret> {
         let date = ResponseDate::default();
         let found = match self
@@ -90,7 +93,7 @@ impl Secrets {
         })
     }
 
-    /// The current version if none is named.
+    /// Reads a version, or the current one if none is named. Returns `None` if it is not found.
     pub async fn read(&self, version: Option<&str>) -> Result<Option<Version>> {
         let found = match self
             .client
@@ -113,6 +116,7 @@ impl Secrets {
         }))
     }
 
+    /// Returns when the current version was made, without reading its value.
     pub async fn current_created(&self) -> Result<Option<SystemTime>> {
         let pages = self
             .client
@@ -136,6 +140,7 @@ impl Secrets {
         Ok(current.and_then(|version| version.created_date?.try_into().ok()))
     }
 
+    /// Adds a version with this id.
     pub async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
         let call = self
             .client
@@ -150,6 +155,7 @@ impl Secrets {
             .map_err(|failure| explain("secretsmanager:PutSecretValue", &failure))
     }
 
+    /// Moves a label, and returns `false` if it was not on `from`.
     pub async fn move_label(
         &self,
         label: &str,
@@ -184,6 +190,7 @@ impl Secrets {
         }
     }
 
+    /// Returns the error for a secret that does not exist.
     pub fn missing(&self) -> Error {
         Error::new(
             ErrorKind::NotFound,
@@ -193,7 +200,7 @@ impl Secrets {
     }
 }
 
-/// AWS's own time, since this computer's clock may be wrong by more than a lease.
+/// Takes AWS's time from a reply, since this computer's clock may be wrong by more than a lease.
 #[derive(Clone, Debug, Default)]
 struct ResponseDate(Arc<Mutex<Option<SystemTime>>>);
 

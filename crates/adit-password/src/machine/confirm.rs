@@ -6,15 +6,20 @@ use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Result};
 
-use super::steps::{Held, LEASE, POLL};
+use super::steps::{Claim, LEASE};
+use super::wait::{MIN_POLL_DELAY, poll_delays};
 use super::{Machine, View};
-use crate::Evidence;
-use crate::backend::{Backend, Reset};
+use crate::backend::{Backend, Reset, is_transient};
 use crate::lock::Purpose;
+use crate::{Evidence, Target};
 
-/// For this long the server must look settled, since a read just after the change can be stale.
-const QUIET: Duration = Duration::from_secs(10);
+/// How long the server must look settled, since a read just after the change can be stale.
+const MIN_SETTLED_TIME: Duration = Duration::from_secs(10);
 
+/// The end of the timeout that is kept for promoting and releasing, if RDS's events cannot be read.
+const MAX_TIME_TO_FINISH: Duration = Duration::from_secs(30);
+
+/// What became of a change.
 pub(super) enum Verdict {
     Applied(Evidence),
     /// This run's send was not applied, and never will be.
@@ -23,102 +28,180 @@ pub(super) enum Verdict {
     NotSent,
 }
 
+/// What the polls have shown so far.
+struct Observed {
+    /// Whether AWS is known to have received the change.
+    is_acknowledged: bool,
+    /// Since when every poll has found the server usable, with no change pending.
+    settled_since: Option<Duration>,
+    /// Whether RDS's events are still worth asking for.
+    has_events: bool,
+}
+
+/// The result of one poll.
+enum Poll {
+    Decided(Verdict),
+    /// AWS is still applying the password.
+    Changing,
+    /// Nothing is pending, and nothing proves the change yet.
+    Unconfirmed,
+}
+
 impl<B: Backend> Machine<'_, B> {
+    /// Polls until there is evidence for or against the change, or the timeout passes.
     pub(super) async fn confirm(
         &mut self,
         view: &View,
-        held: &Held<'_>,
-        mut is_acknowledged: bool,
+        claim: &Claim<'_>,
+        is_acknowledged: bool,
     ) -> Result<Verdict> {
-        let (target, start) = (&view.target, self.backend.clock());
-        let (mut settled_since, mut has_events) = (None, !target.is_cache());
-        let evidence = loop {
-            // A login proves nothing of the old password's retirement, or of a resend that changes nothing.
-            let login = self.log_in(view, held.password).await;
-            let login_decides = held.id.purpose == Purpose::Change
-                || self.stored_works == Some(false) && held.id.purpose == Purpose::Force;
-            let is_proved = login == Some(true) && login_decides;
-            if is_proved && !target.is_cache() {
-                break Evidence::Login;
-            }
-            // A login tries one node of a cache, and the others may still be changing.
-            let server = self.backend.describe_server(target).await?;
-            if is_proved && !server.is_changing {
-                break Evidence::Login;
-            }
-            let now = self.backend.clock();
-            is_acknowledged |= server.is_changing
-                || server
-                    .token_modified
-                    .is_some_and(|modified| modified >= held.sends_from);
-            settled_since =
-                (server.is_usable && !server.is_changing).then(|| settled_since.unwrap_or(now));
-            let is_quiet = settled_since.is_some_and(|since| now.saturating_sub(since) >= QUIET);
-
-            let resets = if has_events {
-                self.backend.resets(target, held.sends_from).await
-            } else {
-                Ok(Vec::new())
-            };
-            let resets = resets.unwrap_or_else(|error| {
-                has_events = error.kind() != ErrorKind::Denied;
-                self.reporter
-                    .warn(&error.context("a late rejection of the password could go unnoticed"));
-                Vec::new()
-            });
-            if let Some(Reset::Failed(why)) = resets.iter().find(|reset| **reset != Reset::Done) {
-                return Ok(Verdict::Refused(
-                    Error::failed(format!("{target} rejected the password")).detail(why),
-                ));
-            }
-            let has_event = !resets.is_empty() && !server.is_changing;
-            match login {
-                Some(true) if has_event || is_acknowledged && is_quiet => break Evidence::Login,
-                None if (has_event || is_acknowledged && is_quiet)
-                    && !self.last_login_is_refused(view, held).await =>
-                {
-                    break if has_event {
-                        Evidence::Event
-                    } else {
-                        Evidence::Status
-                    };
-                }
-                _ if is_quiet && now.saturating_sub(held.since) > LEASE => {
-                    let error =
-                        Error::failed(format!("nothing shows that {target} took the password"));
-                    return if self.is_provably_unapplied(view, held).await {
-                        Ok(Verdict::Refused(error))
-                    } else {
-                        Err(error)
-                    };
-                }
-                _ => {}
-            }
-            let awaited = if server.is_changing {
-                format!("{target} to apply the pending password")
-            } else {
-                format!("{target} to confirm the change")
-            };
-            self.pause(
-                &awaited,
-                (now.saturating_sub(start) / 4).clamp(POLL / 4, POLL * 2),
-            )
-            .await?;
+        let target = &view.target;
+        let mut observed = Observed {
+            is_acknowledged,
+            settled_since: None,
+            has_events: !target.is_cache(),
         };
-        self.note(match evidence {
-            Evidence::Login => "confirmed by a login",
-            Evidence::Event => "confirmed by RDS's event",
-            _ => "confirmed by the status alone: the change was accepted, and is no longer pending",
-        });
-        Ok(Verdict::Applied(evidence))
+        let mut delays = poll_delays();
+        let verdict = loop {
+            let awaited = match self.poll(view, claim, &mut observed).await {
+                Ok(Poll::Decided(verdict)) => break verdict,
+                Ok(Poll::Changing) => format!("{target} to apply the pending password"),
+                Ok(Poll::Unconfirmed) => format!("{target} to confirm the change"),
+                // The whole poll is repeated, because its login can confirm the change without AWS.
+                Err(error) if is_transient(&error) => {
+                    self.pause_after(&error, delays.next_delay()).await?;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            let mut delay = delays.next_delay();
+            // The poll that can find the server settled for long enough should not come late.
+            if let Some(since) = observed.settled_since
+                && let Some(left) = MIN_SETTLED_TIME.checked_sub(self.elapsed_since(since))
+            {
+                delay = delay.min(left.max(MIN_POLL_DELAY));
+            }
+            self.pause(&awaited, delay).await?;
+        };
+        match verdict {
+            Verdict::Applied(Evidence::Login) => self.note("confirmed by a login"),
+            Verdict::Applied(Evidence::Event) => self.note("confirmed by RDS's event"),
+            Verdict::Applied(_) => self.note(
+                "confirmed by the status alone: the change was accepted, and is no longer pending",
+            ),
+            _ => tracing::info!("{target} did not take the password"),
+        }
+        Ok(verdict)
     }
 
-    /// One more try before weaker evidence is taken, which also says why logins have told nothing.
-    async fn last_login_is_refused(&self, view: &View, held: &Held<'_>) -> bool {
+    /// Tries a login, describes the server and reads its events, stopping at the first proof.
+    async fn poll(&self, view: &View, claim: &Claim<'_>, observed: &mut Observed) -> Result<Poll> {
+        let target = &view.target;
+        let applied = |evidence| Ok(Poll::Decided(Verdict::Applied(evidence)));
+        let login = self.log_in(view, claim.password).await;
+        // A login proves nothing of the old password's retirement, or of a resend that changes nothing.
+        let login_decides = match claim.id.purpose {
+            Purpose::Change => true,
+            Purpose::Force => self.stored_works == Some(false),
+            Purpose::Retire => false,
+        };
+        let is_proved = login == Some(true) && login_decides;
+        if is_proved && !target.is_cache() {
+            return applied(Evidence::Login);
+        }
+
+        // Taken first, so that a time in which the server could not be seen does not count as settled.
+        let settled_since = observed.settled_since.take();
+        let server = self.backend.describe_server(target).await?;
+        // A login tries one node of a cache, and the others may still be changing.
+        if is_proved && !server.is_changing {
+            return applied(Evidence::Login);
+        }
+        let is_token_new = server
+            .token_modified
+            .is_some_and(|modified| modified >= claim.sends_from);
+        observed.is_acknowledged |= server.is_changing || is_token_new;
+        if server.is_usable && !server.is_changing {
+            observed.settled_since = settled_since.or(Some(self.backend.clock()));
+        }
+        let is_settled = observed
+            .settled_since
+            .is_some_and(|since| self.elapsed_since(since) >= MIN_SETTLED_TIME);
+
+        let resets = self.read_resets(target, claim, observed).await?;
+        tracing::debug!(
+            login,
+            status = server.status,
+            is_changing = server.is_changing,
+            is_settled,
+            resets = resets.len(),
+            "polled {target}"
+        );
+        if let Some(Reset::Failed(why)) = resets.iter().find(|reset| **reset != Reset::Done) {
+            let error = Error::failed(format!("{target} rejected the password")).detail(why);
+            return Ok(Poll::Decided(Verdict::Refused(error)));
+        }
+        if server.is_changing {
+            return Ok(Poll::Changing);
+        }
+
+        let has_event = !resets.is_empty();
+        if has_event || (observed.is_acknowledged && is_settled) {
+            if login == Some(true) {
+                return applied(Evidence::Login);
+            }
+            if login.is_none() && !self.last_login_is_refused(view, claim).await {
+                return applied(if has_event {
+                    Evidence::Event
+                } else {
+                    Evidence::Status
+                });
+            }
+        }
+        if is_settled && self.elapsed_since(claim.since) > LEASE {
+            let error = Error::failed(format!("nothing shows that {target} took the password"));
+            if self.is_provably_unapplied(view, claim).await {
+                return Ok(Poll::Decided(Verdict::Refused(error)));
+            }
+            return Err(error);
+        }
+        Ok(Poll::Unconfirmed)
+    }
+
+    /// Returns the resets that RDS has logged since the send.
+    ///
+    /// Events that cannot be read could hide a rejection, so a failure that may pass is an error
+    /// until just enough time is left to finish. Then, and for any other failure, the rotation
+    /// warns and does without them.
+    async fn read_resets(
+        &self,
+        target: &Target,
+        claim: &Claim<'_>,
+        observed: &mut Observed,
+    ) -> Result<Vec<Reset>> {
+        if !observed.has_events {
+            return Ok(Vec::new());
+        }
+        let reserve = MAX_TIME_TO_FINISH.min(self.rotation.timeout / 4);
+        match self.backend.resets(target, claim.sends_from).await {
+            Ok(resets) => Ok(resets),
+            Err(error) if is_transient(&error) && self.time_left() > reserve => Err(error),
+            Err(error) => {
+                observed.has_events = error.kind() != ErrorKind::Denied;
+                self.reporter
+                    .warn(&error.context("a late rejection of the password could go unnoticed"));
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    /// Tries one more login before weaker evidence is taken, and returns whether it was refused. If
+    /// it tells nothing either, the user is told why.
+    async fn last_login_is_refused(&self, view: &View, claim: &Claim<'_>) -> bool {
         if !self.backend.can_log_in() {
             return false;
         }
-        match self.backend.log_in(&view.server, held.password).await {
+        match self.backend.log_in(&view.server, claim.password).await {
             Ok(works) => !works,
             Err(error) => {
                 self.reporter.warn(
@@ -131,36 +214,41 @@ impl<B: Backend> Machine<'_, B> {
         }
     }
 
+    /// Returns whether a login proves that the server has the password.
     pub(super) async fn accepts(&self, view: &View, password: &str) -> bool {
         self.log_in(view, password).await == Some(true)
     }
 
-    /// The old password works, the new one does not, and nothing is pending.
-    pub(super) async fn is_provably_unapplied(&self, view: &View, held: &Held<'_>) -> bool {
-        let Some(old) = self.real(view.document.password()) else {
+    /// Returns whether the old password works, the new one does not, and nothing is pending.
+    pub(super) async fn is_provably_unapplied(&self, view: &View, claim: &Claim<'_>) -> bool {
+        let Some(old) = self.real_password(view.document.password()) else {
             return false;
         };
-        self.backend
-            .describe_server(&view.target)
-            .await
-            .is_ok_and(|server| !server.is_changing)
-            && self.log_in(view, held.password).await == Some(false)
+        if !self.backend.can_log_in() {
+            return false;
+        }
+        let server = self
+            .retry(|| self.backend.describe_server(&view.target))
+            .await;
+        server.is_ok_and(|server| !server.is_changing)
+            && self.log_in(view, claim.password).await == Some(false)
             && self.accepts(view, old).await
     }
 
-    /// `None` where a login tells nothing: there is no way to try, or a cache takes any password.
+    /// Returns whether the server accepts the password, or `None` where a login tells nothing:
+    /// there is no way to try, the attempt failed, or a cache takes any password.
     async fn log_in(&self, view: &View, password: &str) -> Option<bool> {
         if !self.backend.can_log_in() {
             return None;
         }
         let works = self.backend.log_in(&view.server, password).await.ok()?;
-        let is_open = works
-            && view.target.is_cache()
-            && self
-                .backend
-                .log_in(&view.server, "adit-expects-a-refusal")
-                .await
-                .ok()?;
-        (!is_open).then_some(works)
+        if works && view.target.is_cache() {
+            let wrong = self.backend.log_in(&view.server, "adit-expects-a-refusal");
+            let takes_any_password = wrong.await.ok()?;
+            if takes_any_password {
+                return None;
+            }
+        }
+        Some(works)
     }
 }

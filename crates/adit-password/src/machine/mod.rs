@@ -5,7 +5,7 @@
 //!
 //! | Step | What is done | After a kill here, the next run |
 //! |---|---|---|
-//! | check | refuse what cannot work; prove the way to log in | starts afresh |
+//! | check | refuse what cannot work; check that the server can be reached | starts afresh |
 //! | stage | store the new password under a private label | starts afresh |
 //! | claim | move `AWSPENDING` to it, by compare-and-swap | waits out the lease, and takes over |
 //! | send | tell the server, only while ample lease is left | takes over |
@@ -14,21 +14,31 @@
 //! | retire | caches only: after a grace time and under a new lease, drop the old password | takes over |
 //! | release | remove `AWSPENDING` | has nothing to do |
 //!
+//! A call that AWS throttles or fails is repeated, except for a send that may have arrived. Once a
+//! rotation is pending, that goes on until the timeout, since stopping could leave the server with
+//! a password that is not the secret's current one.
+//!
 //! One thing cannot be prevented: a send that reaches AWS after its lease has run out. A login check
 //! finds the result, and force repairs it.
 
 mod confirm;
 mod steps;
+mod wait;
 
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, ExposeSecret, Masker, Reporter, Result, duration};
+use adit_core::{Backoff, Effect, Error, ExposeSecret, Masker, Reporter, Result};
 
+use self::steps::CONSISTENCY_DELAY;
 use crate::backend::{Backend, Secret, Server, Version};
 use crate::document::Document;
 use crate::lock::{LockId, Purpose};
 use crate::{Evidence, Outcome, Report, Rotation, Step, Target, Wanted, rules};
 
+/// How often a version that is not visible yet is asked for.
+const MAX_READ_ATTEMPTS: usize = 10;
+
+/// One run of a [`Rotation`].
 pub(crate) struct Machine<'a, B> {
     backend: &'a B,
     rotation: &'a Rotation,
@@ -36,17 +46,22 @@ pub(crate) struct Machine<'a, B> {
     steps: &'a mut Vec<Step>,
     masker: &'a mut Masker,
     started: Duration,
+    poll_delays: Backoff,
+    /// Whether this run has claimed the secret, or found an unfinished rotation in it.
+    is_pending: bool,
+    /// Whether this run has sent a change that AWS did not refuse.
+    has_sent: bool,
     /// Versions whose lease this run may end early, because it has no send under way for them.
     own_versions: Vec<String>,
     lost_claims: usize,
     outcome: Outcome,
     evidence: Evidence,
     promoted: Option<String>,
-    /// Once the way to log in is proved: whether the stored password worked then.
+    /// Whether the stored password worked at the first login, once that has been tried.
     stored_works: Option<bool>,
 }
 
-/// One look at both sides.
+/// The state of the secret and the server at about one moment.
 struct View {
     secret: Secret,
     current: Option<Version>,
@@ -55,7 +70,7 @@ struct View {
     server: Server,
 }
 
-/// Whether to look again.
+/// Whether the run is over, or must read both sides again.
 #[derive(PartialEq, Eq)]
 enum Next {
     Again,
@@ -63,6 +78,8 @@ enum Next {
 }
 
 impl<'a, B: Backend> Machine<'a, B> {
+    /// Runs the rotation to its end. `steps` and `masker` are the caller's, so that it still has
+    /// them if it drops this future.
     pub(crate) async fn run(
         backend: &'a B,
         rotation: &'a Rotation,
@@ -80,6 +97,9 @@ impl<'a, B: Backend> Machine<'a, B> {
             steps,
             masker,
             started: backend.clock(),
+            poll_delays: wait::poll_delays(),
+            is_pending: false,
+            has_sent: false,
             own_versions: Vec::new(),
             lost_claims: 0,
             outcome: Outcome::Unchanged,
@@ -87,47 +107,59 @@ impl<'a, B: Backend> Machine<'a, B> {
             promoted: None,
             stored_works: None,
         };
+        match machine.run_to_end().await {
+            Err(error) if machine.has_sent && error.effect() == Effect::None => {
+                Err(error.with_effect(Effect::Started))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn run_to_end(&mut self) -> Result<Report> {
         loop {
-            let view = machine.look().await?;
-            if Box::pin(machine.act(&view)).await? == Next::Stop {
-                let Self {
-                    outcome,
-                    evidence,
-                    promoted,
-                    steps,
-                    ..
-                } = machine;
+            let view = self.observe().await?;
+            if Box::pin(self.act(&view)).await? == Next::Stop {
                 return Ok(Report {
-                    outcome,
-                    evidence,
-                    version_id: promoted.or(view.secret.current),
-                    steps: steps.clone(),
+                    outcome: self.outcome,
+                    evidence: self.evidence,
+                    version_id: self.promoted.take().or(view.secret.current),
+                    steps: self.steps.clone(),
                 });
             }
         }
     }
 
-    async fn look(&mut self) -> Result<View> {
-        let secret = self.backend.describe_secret().await?;
+    /// Reads the secret and describes the server, and checks that they belong together.
+    async fn observe(&mut self) -> Result<View> {
+        let secret = self.describe_secret().await?;
+        self.is_pending |= secret.pending.as_deref().and_then(LockId::parse).is_some();
         let current = match &secret.current {
             Some(version) => Some(self.read(version).await?),
             None => None,
         };
-        let document = current
-            .as_ref()
-            .map_or(Ok(Document::default()), |version| {
-                Document::parse(&version.text)
-            })?;
-        let target = self.rotation.target.clone().or_else(|| document.target()).ok_or_else(|| {
-            Error::usage("nothing says whose password this is")
-                .hint("Name an RDS instance or cluster, or an ElastiCache group or user; or put dbInstanceIdentifier in the secret.")
-        })?;
-        let mut server = self.backend.describe_server(&target).await?;
+        let document = match &current {
+            Some(version) => Document::parse(&version.text)?,
+            None => Document::default(),
+        };
+        let Some(target) = self.rotation.target.clone().or_else(|| document.target()) else {
+            return Err(Error::usage("nothing says whose password this is").hint(
+                "Name an RDS instance or cluster, or an ElastiCache group or user; or put \
+                 dbInstanceIdentifier in the secret.",
+            ));
+        };
+        let mut server = self.retry(|| self.backend.describe_server(&target)).await?;
+        tracing::debug!(
+            current = secret.current,
+            pending = secret.pending,
+            status = server.status,
+            is_changing = server.is_changing,
+            "described the secret and {target}"
+        );
         if matches!(target, Target::CacheUser(_)) {
             server.address = document.address().or(server.address);
         }
         document.check(&target, &server)?;
-        self.masker.add_all(self.real(document.password()));
+        self.masker.add_all(self.real_password(document.password()));
         Ok(View {
             secret,
             current,
@@ -137,6 +169,7 @@ impl<'a, B: Backend> Machine<'a, B> {
         })
     }
 
+    /// Finishes an abandoned rotation if there is one, and otherwise does what was asked.
     async fn act(&mut self, view: &View) -> Result<Next> {
         let Secret {
             current, pending, ..
@@ -144,8 +177,8 @@ impl<'a, B: Backend> Machine<'a, B> {
         let lock = pending.as_deref().and_then(LockId::parse);
         // A finished rotation of AWS's own leaves the label on the current version.
         if let Some(foreign) = pending
-            .as_ref()
-            .filter(|_| lock.is_none() && pending != current)
+            && lock.is_none()
+            && pending != current
         {
             return Err(
                 Error::failed("someone else's rotation of this secret is pending").hint(format!(
@@ -154,12 +187,12 @@ impl<'a, B: Backend> Machine<'a, B> {
                 )),
             );
         }
-        if let Some(given) = self.given() {
+        if let Some(given) = self.given_password() {
             rules::check(&view.target, &view.server.engine, given)?;
         }
         if self.backend.can_log_in() && self.stored_works.is_none() {
             let stored = self
-                .real(view.document.password())
+                .real_password(view.document.password())
                 .unwrap_or("adit-checks-the-way");
             let works = self
                 .backend
@@ -175,9 +208,9 @@ impl<'a, B: Backend> Machine<'a, B> {
         }
     }
 
-    /// The decision table.
+    /// Compares the password that is wanted with the stored one, and starts a change if one is due.
     async fn decide(&mut self, view: &View) -> Result<Next> {
-        let stored = self.real(view.document.password());
+        let stored = self.real_password(view.document.password());
         let age = view
             .current
             .as_ref()
@@ -193,7 +226,7 @@ impl<'a, B: Backend> Machine<'a, B> {
             (Wanted::Generated { .. }, _) => {
                 Some(rules::generate(|bytes| self.backend.random(bytes)))
             }
-            _ => self.given().map(str::to_owned),
+            _ => self.given_password().map(str::to_owned),
         };
         let Some(password) = password else {
             if stored.is_none() {
@@ -224,11 +257,12 @@ impl<'a, B: Backend> Machine<'a, B> {
         self.begin(view, purpose, &password).await
     }
 
+    /// Checks that the server accepts the stored password, if there is a way to log in.
     async fn check_stored(&mut self, view: &View) -> Result<()> {
-        let Some(stored) = self
-            .real(view.document.password())
-            .filter(|_| self.backend.can_log_in())
-        else {
+        if !self.backend.can_log_in() {
+            return Ok(());
+        }
+        let Some(stored) = self.real_password(view.document.password()) else {
             return Ok(());
         };
         let is_first_look = self.outcome == Outcome::Unchanged && self.stored_works == Some(true);
@@ -244,48 +278,37 @@ impl<'a, B: Backend> Machine<'a, B> {
         .hint("Send it again: give it with --force, or in Terraform change force_version."))
     }
 
-    fn given(&self) -> Option<&'a str> {
+    /// Returns the password that the user gave, unless it is the placeholder.
+    fn given_password(&self) -> Option<&'a str> {
         match &self.rotation.wanted {
-            Wanted::Password(password) => self.real(Some(password.expose_secret())),
+            Wanted::Password(password) => self.real_password(Some(password.expose_secret())),
             _ => None,
         }
     }
 
-    fn real<'p>(&self, password: Option<&'p str>) -> Option<&'p str> {
+    /// Returns the password unless it is empty or the placeholder.
+    fn real_password<'p>(&self, password: Option<&'p str>) -> Option<&'p str> {
         password.filter(|password| !password.is_empty() && *password != self.rotation.placeholder)
     }
 
-    async fn read(&mut self, version: &str) -> Result<Version> {
-        for _ in 0..20 {
-            if let Some(found) = self.backend.read(version).await? {
+    /// Reads a version of the secret, which may take a moment to become visible.
+    async fn read(&self, version: &str) -> Result<Version> {
+        for _ in 0..MAX_READ_ATTEMPTS {
+            if let Some(found) = self.retry(|| self.backend.read(version)).await? {
                 return Ok(found);
             }
-            self.pause(
-                "the secret's new version to be readable",
-                Duration::from_millis(500),
-            )
-            .await?;
+            self.pause("the secret's new version to be readable", CONSISTENCY_DELAY)
+                .await?;
         }
         Err(Error::failed(format!(
             "version {version} of the secret has no value"
         )))
     }
 
-    async fn pause(&mut self, awaited: &str, time: Duration) -> Result<()> {
-        if self.backend.clock().saturating_sub(self.started) >= self.rotation.timeout {
-            let summary = format!(
-                "gave up waiting for {awaited} after {}",
-                duration::format(self.rotation.timeout)
-            );
-            return Err(Error::new(ErrorKind::TimedOut, summary).hint(crate::RUN_AGAIN));
-        }
-        self.reporter.progress(&format!("waiting for {awaited}"));
-        self.backend.sleep(time).await;
-        Ok(())
-    }
-
+    /// Records a step for the report, and shows it as progress.
     fn note(&mut self, step: impl Into<String>) {
         let step = step.into();
+        tracing::info!("{}", self.masker.mask(&step));
         self.reporter.progress(&step);
         self.steps.push(Step::now(step));
     }

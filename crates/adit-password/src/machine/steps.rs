@@ -5,36 +5,41 @@ use std::time::{Duration, SystemTime};
 use adit_core::{Effect, Error, Result};
 
 use super::confirm::Verdict;
+use super::wait::MIN_POLL_DELAY;
 use super::{Machine, Next, View};
-use crate::backend::{Backend, CURRENT, Change, PENDING, Secret, Sent};
+use crate::backend::{Backend, CURRENT, Change, PENDING, Secret, SendOutcome, is_transient};
 use crate::document::Document;
 use crate::lock::{LockId, Purpose};
 use crate::{Outcome, Target};
 
-/// Only sending needs the lease, so it can be short.
+/// How long a claim keeps other runs out. Only sending needs it, so it can be short.
 pub(super) const LEASE: Duration = Duration::from_mins(2);
-const LAST_SEND: Duration = Duration::from_mins(1);
+/// The first part of a lease, in which a send may start and still arrive in good time.
+const SEND_WINDOW: Duration = Duration::from_mins(1);
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
-/// Each one stages a version, and a secret has room for about a hundred a day.
-const MOST_LOST_CLAIMS: usize = 10;
-const SECOND: Duration = Duration::from_secs(1);
-pub(super) const POLL: Duration = Duration::from_secs(2);
+/// How often a run may lose the race for the secret. Each attempt stages a version, and a secret
+/// has room for about a hundred a day.
+const MAX_LOST_CLAIMS: usize = 10;
+/// The resolution of the date in AWS's replies.
+const AWS_CLOCK_TICK: Duration = Duration::from_secs(1);
+/// The time that Secrets Manager is given to show a write to its readers.
+pub(super) const CONSISTENCY_DELAY: Duration = Duration::from_secs(1);
 
-/// `AWSPENDING`, held by this run.
-pub(super) struct Held<'p> {
+/// This run's hold on `AWSPENDING`.
+pub(super) struct Claim<'p> {
     pub id: LockId,
     pub version: String,
     pub password: &'p str,
-    /// No later than the start of the lease, by the local clock.
+    /// A time by the local clock that is no later than the start of the lease.
     pub since: Duration,
-    /// By AWS's clock: what is dated from here on is the result of this run's send.
+    /// The time by AWS's clock from which an event or a change is the result of this run's send.
     pub sends_from: SystemTime,
     /// Whether an earlier run may have sent this password.
     pub is_inherited: bool,
 }
 
 impl<B: Backend> Machine<'_, B> {
-    /// The run's own change.
+    /// Makes the change that this run was asked for, once the server can take it.
     pub(super) async fn begin(
         &mut self,
         view: &View,
@@ -46,27 +51,29 @@ impl<B: Backend> Machine<'_, B> {
         }
         if view.current.is_none() {
             // A first version becomes current by itself, which a password must not before it is set.
-            let first = serde_json::json!({"username": view.server.user})
-                .to_string()
-                .replace(r#""username":null"#, "");
-            self.backend
-                .put(&format!("adit-first-{}", self.random()), &first.into())
-                .await?;
+            let first = match &view.server.user {
+                Some(user) => serde_json::json!({"username": user}).to_string().into(),
+                None => "{}".into(),
+            };
+            let version = format!("adit-first-{}", self.random_id());
+            self.retry(|| self.backend.put(&version, &first)).await?;
             self.note("gave the empty secret a first version, without a password");
-            self.pause("the secret's first version", SECOND).await?;
+            self.pause("the secret's first version", CONSISTENCY_DELAY)
+                .await?;
             return Ok(Next::Again);
         }
-        let Some((held, fresh)) = self.claim(view, purpose, None, password).await? else {
+        let Some((claim, fresh)) = self.claim(view, purpose, None, password).await? else {
             return Ok(Next::Again);
         };
         if fresh.current != view.secret.current {
             // Another run finished in between, so the decision is out of date.
-            self.release(&held.version).await?;
+            self.release(&claim.version).await?;
             return Ok(Next::Again);
         }
-        self.carry_out(view, &held, &fresh, true).await
+        self.carry_out(view, &claim, &fresh, true).await
     }
 
+    /// Waits for another run's rotation, and takes it over if its lease runs out.
     pub(super) async fn finish_abandoned(&mut self, view: &View, lock: LockId) -> Result<Next> {
         let pending = lock.to_string();
         let version = self.read(&pending).await?;
@@ -80,15 +87,14 @@ impl<B: Backend> Machine<'_, B> {
         if view.secret.pending == view.secret.current {
             self.note("found a rotation that was promoted and not released");
             self.outcome = Outcome::Finished;
-            return self
-                .wind_up(view, &pending, password)
+            self.retire_and_release(view, &pending, password)
                 .await
-                .map(|()| Next::Again);
+                .map_err(|error| self.unfinished_if_sent(&view.target, error))?;
+            return Ok(Next::Again);
         }
         if !self.own_versions.contains(&pending) && view.secret.now < version.created + lock.lease {
-            self.pause(
+            self.pause_until_next_poll(
                 "another run's rotation to finish, or its two-minute lease to run out",
-                POLL,
             )
             .await?;
             return Ok(Next::Again);
@@ -96,61 +102,64 @@ impl<B: Backend> Machine<'_, B> {
         if !view.server.is_usable || view.server.is_changing {
             return self.await_server(view).await;
         }
-        let Some((held, fresh)) = self
+        let Some((claim, fresh)) = self
             .claim(view, lock.purpose, Some(lock.began), password)
             .await?
         else {
             return Ok(Next::Again);
         };
         self.note("took over an unfinished rotation");
-        self.carry_out(view, &held, &fresh, false).await
+        self.carry_out(view, &claim, &fresh, false).await
     }
 
+    /// Waits one poll for a server that cannot take a change now.
     async fn await_server(&mut self, view: &View) -> Result<Next> {
         let state = if view.server.is_changing {
             "changing its password"
         } else {
             &view.server.status
         };
-        self.pause(&format!("{}, which is {state}", view.target), POLL)
-            .await
-            .map(|()| Next::Again)
+        self.pause_until_next_poll(&format!("{}, which is {state}", view.target))
+            .await?;
+        Ok(Next::Again)
     }
 
-    /// Stages the password, and swaps the label from where `view` saw it. Also returns a look at the
-    /// secret that is no older than the swap. `None` if another run was quicker.
+    /// Stages the password, and moves `AWSPENDING` to it from where `view` saw the label.
+    ///
+    /// Returns the claim with a description of the secret that is no older than the move, or `None`
+    /// if another run was quicker.
     async fn claim<'p>(
         &mut self,
         view: &View,
         purpose: Purpose,
         began: Option<SystemTime>,
         password: &'p str,
-    ) -> Result<Option<(Held<'p>, Secret)>> {
-        let (since, sends_from) = (self.backend.clock(), view.secret.now + SECOND);
+    ) -> Result<Option<(Claim<'p>, Secret)>> {
+        let since = self.backend.clock();
+        let sends_from = view.secret.now + AWS_CLOCK_TICK;
         let id = LockId {
             purpose,
             began: began.unwrap_or(sends_from),
             lease: LEASE,
-            random: self.random(),
+            random: self.random_id(),
         };
         let version = id.to_string();
-        self.backend
-            .put(&version, &view.document.with_password(password))
-            .await?;
+        let text = view.document.with_password(password);
+        self.retry(|| self.backend.put(&version, &text)).await?;
+        self.is_pending = true;
         self.own_versions.push(version.clone());
-        let mut is_swapped = self
-            .backend
+        let is_swapped = self
             .move_label(PENDING, view.secret.pending.as_deref(), Some(&version))
             .await?;
         loop {
             // This also brings AWS's clock past `sends_from`.
-            self.pause("the claim on the secret to show", SECOND)
+            self.pause("the claim on the secret to show", AWS_CLOCK_TICK)
                 .await?;
-            let fresh = self.backend.describe_secret().await?;
+            let fresh = self.describe_secret().await?;
             if fresh.pending.as_ref() == Some(&version) {
                 self.note(format!("stored the password as pending version {version}"));
                 return Ok(Some((
-                    Held {
+                    Claim {
                         id,
                         version,
                         password,
@@ -161,10 +170,11 @@ impl<B: Backend> Machine<'_, B> {
                     fresh,
                 )));
             }
-            is_swapped &= self.backend.clock().saturating_sub(since) < LAST_SEND;
-            if !is_swapped {
+            // After a swap that worked, this read was stale, or another run has taken over since.
+            if !is_swapped || self.elapsed_since(since) >= SEND_WINDOW {
+                tracing::info!(version, "another run has the secret");
                 self.lost_claims += 1;
-                if self.lost_claims > MOST_LOST_CLAIMS {
+                if self.lost_claims > MAX_LOST_CLAIMS {
                     return Err(Error::failed(format!("AWS keeps refusing to move the secret's label {PENDING}"))
                         .hint("Check that nothing else keeps writing to the secret. ADIT_LOG=info shows AWS's answers."));
                 }
@@ -173,29 +183,30 @@ impl<B: Backend> Machine<'_, B> {
         }
     }
 
-    /// From the claim to the release.
+    /// Takes a claimed rotation through to its release. `is_own` is false if it was another run's.
     async fn carry_out(
         &mut self,
         view: &View,
-        held: &Held<'_>,
+        claim: &Claim<'_>,
         fresh: &Secret,
         is_own: bool,
     ) -> Result<Next> {
         let verdict = self
-            .apply(view, held)
+            .apply(view, claim)
             .await
             .map_err(|error| unfinished(&view.target, error))?;
-        let may_unlock = !held.is_inherited && held.id.purpose != Purpose::Retire;
+        let may_unlock = !claim.is_inherited && claim.id.purpose != Purpose::Retire;
         match verdict {
             Verdict::Applied(evidence) => self.evidence = evidence,
             Verdict::NotSent if may_unlock => {
-                return self.release(&held.version).await.map(|()| Next::Again);
+                self.release(&claim.version).await?;
+                return Ok(Next::Again);
             }
             Verdict::NotSent => return Ok(Next::Again),
             Verdict::Refused(error)
-                if may_unlock || self.is_provably_unapplied(view, held).await =>
+                if may_unlock || self.is_provably_unapplied(view, claim).await =>
             {
-                self.release(&held.version).await?;
+                self.release(&claim.version).await?;
                 if is_own {
                     return Err(error
                         .detail("The old password still holds, on the server and in the secret."));
@@ -205,83 +216,100 @@ impl<B: Backend> Machine<'_, B> {
                 return Ok(Next::Again);
             }
             Verdict::Refused(error) => {
-                let unlock = self.how_to_unlock(&held.version);
+                let unlock = self.how_to_unlock(&claim.version);
                 return Err(unfinished(&view.target, error).hint(format!(
                     "If the server is sure not to have the pending password: {unlock}"
                 )));
             }
         }
         let finishing = async {
-            match held.id.purpose {
-                Purpose::Retire => return self.release(&held.version).await,
-                Purpose::Change => self.promote(held, fresh).await?,
+            match claim.id.purpose {
+                Purpose::Retire => return self.release(&claim.version).await,
+                Purpose::Change => self.promote(claim, fresh).await?,
                 Purpose::Force => {}
             }
-            self.wind_up(view, &held.version, held.password).await
+            self.retire_and_release(view, &claim.version, claim.password)
+                .await
         };
         Box::pin(finishing)
             .await
             .map_err(|error| unfinished(&view.target, error))?;
-        self.outcome = match held.id.purpose {
+        self.outcome = match claim.id.purpose {
             _ if !is_own => Outcome::Finished,
             Purpose::Force => Outcome::Resent,
             _ => Outcome::Rotated,
         };
-        // The next reader, here or elsewhere, must not see the secret as it was before.
-        while self.backend.describe_secret().await?.pending.as_ref() == Some(&held.version) {
-            self.pause("the release of the secret to show", SECOND)
-                .await?;
+        let shown = self.await_release(&claim.version).await;
+        if is_own {
+            // The rotation is complete, whether or not AWS could still be asked.
+            if let Err(error) = shown {
+                tracing::info!(%error, "the release was not seen");
+            }
+            return Ok(Next::Stop);
         }
-        self.promoted.take_if(|_| !is_own);
-        Ok(if is_own { Next::Stop } else { Next::Again })
+        shown?;
+        self.promoted = None;
+        Ok(Next::Again)
     }
 
-    /// Sends, unless that was done already, and confirms.
-    async fn apply(&mut self, view: &View, held: &Held<'_>) -> Result<Verdict> {
+    /// Waits until reads show `version` released, so that the next reader, here or elsewhere, does
+    /// not see the secret as it was before.
+    async fn await_release(&self, version: &str) -> Result<()> {
+        while self.describe_secret().await?.pending.as_deref() == Some(version) {
+            self.pause("the release of the secret to show", CONSISTENCY_DELAY)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the change, unless an earlier run did, and confirms it.
+    async fn apply(&mut self, view: &View, claim: &Claim<'_>) -> Result<Verdict> {
         let target = &view.target;
-        let is_retire = held.id.purpose == Purpose::Retire;
-        if held.is_inherited {
+        let is_retire = claim.id.purpose == Purpose::Retire;
+        if claim.is_inherited {
             // A second ROTATE could evict the token that clients still use.
             let is_token_sent = matches!(target, Target::CacheGroup(_))
                 && view
                     .server
                     .token_modified
-                    .is_some_and(|modified| modified >= held.id.began);
-            if is_token_sent || (!is_retire && self.accepts(view, held.password).await) {
+                    .is_some_and(|modified| modified >= claim.id.began);
+            if is_token_sent || (!is_retire && self.accepts(view, claim.password).await) {
                 self.note(format!("{target} already has the pending password"));
-                return self.confirm(view, held, true).await;
+                return self.confirm(view, claim, true).await;
             }
         }
-        let old = self.real(view.document.password()).filter(|old| {
-            *old != held.password && crate::rules::check(target, &view.server.engine, old).is_ok()
+        let old = self.real_password(view.document.password()).filter(|old| {
+            *old != claim.password && crate::rules::check(target, &view.server.engine, old).is_ok()
         });
         let change = if is_retire {
             Change::Retire {
-                keep: held.password,
+                keep: claim.password,
             }
         } else {
             Change::Introduce {
-                new: held.password,
+                new: claim.password,
                 old,
             }
         };
-        while self.backend.clock().saturating_sub(held.since) < LAST_SEND {
+        while self.elapsed_since(claim.since) < SEND_WINDOW {
             let is_acknowledged = match self.backend.send(target, change, SEND_TIMEOUT).await {
-                Sent::Accepted => true,
-                Sent::Unknown(error) => {
+                SendOutcome::Accepted => true,
+                SendOutcome::Unknown(error) => {
                     self.note(format!("got no answer to the change: {error}"));
                     false
                 }
-                Sent::Refused(error) => return Ok(Verdict::Refused(error)),
-                Sent::Busy(error) => {
+                SendOutcome::Refused(error) => return Ok(Verdict::Refused(error)),
+                SendOutcome::Busy(error) => {
+                    tracing::info!(%error, "the change was not taken");
                     // The same code serves for a state that will never pass, which describing refuses.
-                    if let Err(lasting) = self.backend.describe_server(target).await {
+                    if !is_transient(&error)
+                        && let Err(lasting) = self.backend.describe_server(target).await
+                        && !is_transient(&lasting)
+                    {
                         return Ok(Verdict::Refused(lasting));
                     }
-                    if let Err(late) = self
-                        .pause(&format!("{target} to take the change"), POLL)
-                        .await
-                    {
+                    let awaited = format!("{target} to take the change");
+                    if let Err(late) = self.pause_until_next_poll(&awaited).await {
                         return Ok(Verdict::Refused(late.detail(format!("{error:#}"))));
                     }
                     continue;
@@ -289,36 +317,37 @@ impl<B: Backend> Machine<'_, B> {
             };
             // From here on a send may be under way, so even this run must wait out the lease.
             self.own_versions.clear();
+            self.has_sent = true;
             self.note(if is_retire {
                 format!("told {target} to drop the old password")
             } else {
                 format!("sent the password to {target}")
             });
-            return self.confirm(view, held, is_acknowledged).await;
+            return self.confirm(view, claim, is_acknowledged).await;
         }
+        tracing::info!("too little of the lease is left to send the change");
         Ok(Verdict::NotSent)
     }
 
-    async fn promote(&mut self, held: &Held<'_>, fresh: &Secret) -> Result<()> {
-        let mut current = Some(held.version.clone());
+    /// Moves `AWSCURRENT` to the claimed version.
+    async fn promote(&mut self, claim: &Claim<'_>, fresh: &Secret) -> Result<()> {
+        let mut current = Some(claim.version.clone());
         if !self
-            .backend
-            .move_label(CURRENT, fresh.current.as_deref(), Some(&held.version))
+            .move_label(CURRENT, fresh.current.as_deref(), Some(&claim.version))
             .await?
         {
             // A run that took over may have promoted a copy, or the reply to the move was lost.
-            while {
-                current = self.backend.describe_secret().await?.current;
-                current == fresh.current
-            } {
-                self.pause("the secret's current version to show", SECOND)
+            current = self.describe_secret().await?.current;
+            while current == fresh.current {
+                self.pause("the secret's current version to show", CONSISTENCY_DELAY)
                     .await?;
+                current = self.describe_secret().await?.current;
             }
             let text = self
                 .read(current.as_deref().unwrap_or_default())
                 .await?
                 .text;
-            if Document::parse(&text)?.password() != Some(held.password) {
+            if Document::parse(&text)?.password() != Some(claim.password) {
                 return Err(Error::failed(
                     "someone else changed the secret during the rotation",
                 ));
@@ -330,58 +359,79 @@ impl<B: Backend> Machine<'_, B> {
     }
 
     /// Retires a cache's old password, and releases the label, which is on `version`.
-    async fn wind_up(&mut self, view: &View, version: &str, password: &str) -> Result<()> {
+    async fn retire_and_release(
+        &mut self,
+        view: &View,
+        version: &str,
+        password: &str,
+    ) -> Result<()> {
         if !view.target.is_cache() {
             return self.release(version).await;
         }
-        let until = self.backend.clock() + self.rotation.grace;
-        while let Some(left) = until
-            .checked_sub(self.backend.clock())
-            .filter(|left| !left.is_zero())
-        {
-            self.pause("clients to pick up the new password", left.min(POLL))
-                .await?;
+        let promoted_at = self.backend.clock();
+        while self.elapsed_since(promoted_at) < self.rotation.grace {
+            let left = self
+                .rotation
+                .grace
+                .saturating_sub(self.elapsed_since(promoted_at));
+            self.pause(
+                "clients to pick up the new password",
+                left.min(MIN_POLL_DELAY),
+            )
+            .await?;
         }
-        let (mut pending, mut began) = (version.to_owned(), None);
+        let mut pending = version.to_owned();
+        let mut began = None;
         loop {
-            let mut view = self.look().await?;
+            let mut view = self.observe().await?;
             if !view.server.is_usable || view.server.is_changing {
                 self.await_server(&view).await?;
                 continue;
             }
             view.secret.pending = Some(pending);
-            let Some((held, _)) = self.claim(&view, Purpose::Retire, began, password).await? else {
+            let Some((claim, _)) = self.claim(&view, Purpose::Retire, began, password).await?
+            else {
                 self.note("another run is retiring the old password");
                 return Ok(());
             };
-            match self.apply(&view, &held).await? {
-                Verdict::Applied(_) => return self.release(&held.version).await,
+            match self.apply(&view, &claim).await? {
+                Verdict::Applied(_) => return self.release(&claim.version).await,
                 Verdict::Refused(error) => return Err(error),
-                Verdict::NotSent => (pending, began) = (held.version, Some(held.id.began)),
+                Verdict::NotSent => {
+                    pending = claim.version;
+                    began = Some(claim.id.began);
+                }
             }
         }
     }
 
-    /// If the label has moved on, it is no longer this run's to remove.
+    /// Takes `AWSPENDING` off `version`. If the label has moved on, it is another run's and stays.
     async fn release(&mut self, version: &str) -> Result<()> {
-        if self
-            .backend
-            .move_label(PENDING, Some(version), None)
-            .await?
-        {
+        if self.move_label(PENDING, Some(version), None).await? {
             self.note("released the secret");
             return Ok(());
         }
-        self.pause("the secret's labels to show", SECOND).await
+        self.pause("the secret's labels to show", CONSISTENCY_DELAY)
+            .await
     }
 
-    fn random(&self) -> String {
+    /// Marks the error as leaving the rotation unfinished, unless this run has sent nothing.
+    fn unfinished_if_sent(&self, target: &Target, error: Error) -> Error {
+        if self.has_sent {
+            unfinished(target, error)
+        } else {
+            error
+        }
+    }
+
+    fn random_id(&self) -> String {
         let mut bytes = [0; 12];
         self.backend.random(&mut bytes);
         hex::encode(bytes)
     }
 }
 
+/// Marks an error after which the server may have either password.
 fn unfinished(target: &Target, error: Error) -> Error {
     error
         .with_effect(Effect::Unknown)

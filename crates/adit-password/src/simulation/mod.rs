@@ -1,5 +1,7 @@
-//! The state machine against [`world`]: the decision table, every kill point, and races.
+//! The state machine against [`world`]: the decision table, every kill point, races and
+//! [`outages`].
 
+mod outages;
 mod world;
 
 use std::time::Duration;
@@ -7,16 +9,18 @@ use std::time::Duration;
 use adit_core::{Masker, Result, Silent};
 use parking_lot::Mutex;
 
-use self::world::{OLD, Process, World, run_all};
+use self::world::{OLD, Outage, Process, START, World, run_all};
 use crate::backend::{Backend, CURRENT, PENDING};
 use crate::machine::Machine;
 use crate::{
-    Evidence, Outcome, Report, Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT,
-    Wanted,
+    DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Evidence, Outcome, Report, Rotation,
+    Target, Wanted,
 };
 
 const NEW: &str = "the-new-password";
 const OTHER: &str = "another-password";
+/// More steps than any undisturbed rotation takes.
+const MAX_LIFE: usize = 250;
 
 fn targets() -> [Target; 4] {
     [
@@ -34,9 +38,9 @@ fn rotation(target: &Target, password: &str) -> Rotation {
         target: Some(target.clone()),
         wanted: Wanted::Password(password.into()),
         force: false,
-        placeholder: USUAL_PLACEHOLDER.to_owned(),
-        grace: USUAL_GRACE,
-        timeout: USUAL_TIMEOUT,
+        placeholder: DEFAULT_PLACEHOLDER.to_owned(),
+        grace: DEFAULT_GRACE,
+        timeout: DEFAULT_TIMEOUT,
     }
 }
 
@@ -123,22 +127,22 @@ fn the_decision_table() {
         unless_younger_than: Duration::from_secs(seconds),
     };
     let cases = [
-        (given(USUAL_PLACEHOLDER), OLD, true, Outcome::Unchanged),
+        (given(DEFAULT_PLACEHOLDER), OLD, true, Outcome::Unchanged),
         (Wanted::Nothing, OLD, true, Outcome::Unchanged),
         (
-            given(USUAL_PLACEHOLDER),
-            USUAL_PLACEHOLDER,
+            given(DEFAULT_PLACEHOLDER),
+            DEFAULT_PLACEHOLDER,
             true,
             Outcome::Unchanged,
         ),
         (given(OLD), OLD, false, Outcome::Unchanged),
         (given(OLD), OLD, true, Outcome::Resent),
         (given(NEW), OLD, false, Outcome::Rotated),
-        (given(NEW), USUAL_PLACEHOLDER, false, Outcome::Rotated),
+        (given(NEW), DEFAULT_PLACEHOLDER, false, Outcome::Rotated),
         (given(NEW), "", true, Outcome::Rotated),
         (
             generated(u64::MAX),
-            USUAL_PLACEHOLDER,
+            DEFAULT_PLACEHOLDER,
             false,
             Outcome::Rotated,
         ),
@@ -204,27 +208,34 @@ fn the_strongest_evidence_at_hand_is_reported() {
 fn a_run_killed_before_or_after_any_call_is_finished_by_the_next() {
     for target in &targets() {
         for (can_log_in, next) in [(false, NEW), (true, NEW), (false, OTHER), (true, OTHER)] {
-            let kill_points = (0..).take_while(|&life| {
+            // Each life is one step longer than the one before.
+            let mut kills = 0;
+            let mut survivals_in_a_row = 0;
+            for life in 0..MAX_LIFE {
                 let world = World::new(life as u64, OLD);
-                let first = run(
-                    Process {
-                        life: Mutex::new(life),
-                        ..process(&world, can_log_in)
-                    },
-                    &rotation(target, NEW),
-                    nothing_is_lost(target),
-                );
-                run(
-                    process(&world, can_log_in),
-                    &rotation(target, next),
-                    nothing_is_lost(target),
-                )
-                .unwrap()
-                .unwrap();
+                let doomed = Process {
+                    life: Mutex::new(life),
+                    ..process(&world, can_log_in)
+                };
+                if let Some(result) = run(doomed, &rotation(target, NEW), nothing_is_lost(target)) {
+                    result.unwrap();
+                    survivals_in_a_row += 1;
+                } else {
+                    kills += 1;
+                    survivals_in_a_row = 0;
+                }
+                let successor = process(&world, can_log_in);
+                run(successor, &rotation(target, next), nothing_is_lost(target))
+                    .unwrap()
+                    .unwrap();
                 assert_in_step(&world, next);
-                first.is_none() || life < 250
-            });
-            assert!(kill_points.count() >= 250);
+            }
+            // The shortest rotation makes ten calls, and can die before and after each.
+            assert!(kills >= 20, "{target}: only {kills} runs were killed");
+            assert!(
+                survivals_in_a_row >= 50,
+                "{target}: the last kill points may lie past MAX_LIFE"
+            );
         }
     }
 }
@@ -232,8 +243,17 @@ fn a_run_killed_before_or_after_any_call_is_finished_by_the_next() {
 #[test]
 fn two_racing_runs_leave_server_and_secret_in_step() {
     for (seed, target) in (0..1000).flat_map(|seed| targets().map(|target| (seed, target))) {
-        let (world, mut random) = (World::new(seed, OLD), fastrand::Rng::with_seed(seed));
+        let world = World::new(seed, OLD);
+        let mut random = fastrand::Rng::with_seed(seed);
         world.lock().has_events = random.bool();
+        if random.bool() {
+            let start = START + Duration::from_secs(random.u64(..90));
+            let length = Duration::from_secs(random.u64(..300));
+            world.lock().outage = Some(Outage {
+                apis: random.choice(outages::FAILING_APIS).unwrap(),
+                during: start..start + length,
+            });
+        }
         let racers = [NEW, OTHER].map(|password| {
             let life = Mutex::new(if random.u8(..3) == 0 {
                 random.usize(..120)
@@ -259,6 +279,7 @@ fn two_racing_runs_leave_server_and_secret_in_step() {
             .filter(|(_, result)| matches!(result, Some(Ok(_))))
             .collect();
 
+        world.lock().outage = None;
         let tidy = Rotation {
             wanted: Wanted::Nothing,
             ..rotation(&target, "")
@@ -267,7 +288,10 @@ fn two_racing_runs_leave_server_and_secret_in_step() {
             .unwrap()
             .unwrap_or_else(|error| panic!("seed {seed}, {target}: {error:#}"));
         let stored = world.lock().stored(CURRENT).unwrap();
-        assert!(winners.is_empty() || stored != OLD, "seed {seed}, {target}");
+        for (password, _) in winners {
+            let was_current = world.lock().promoted.iter().any(|held| held == password);
+            assert!(was_current, "seed {seed}, {target}: {password}");
+        }
         assert_in_step(&world, &stored);
     }
 }
@@ -276,7 +300,7 @@ fn two_racing_runs_leave_server_and_secret_in_step() {
 fn a_late_rejection_keeps_the_old_password() {
     for (can_log_in, has_events) in [(false, true), (true, true), (true, false)] {
         let world = World::new(3, OLD);
-        (world.lock().rejects) = Some(NEW);
+        world.lock().rejects = Some(NEW);
         world.lock().has_events = has_events;
         let error = finish(&world, can_log_in, &rotation(&targets()[0], NEW)).unwrap_err();
         assert!(
@@ -289,7 +313,8 @@ fn a_late_rejection_keeps_the_old_password() {
 
 #[test]
 fn a_send_that_arrives_after_its_lease_is_found_by_a_login_and_repaired_by_force() {
-    let (world, target) = (World::new(4, OLD), &targets()[0]);
+    let world = World::new(4, OLD);
+    let target = &targets()[0];
     let straggler = Process {
         send_delay: Duration::from_mins(15),
         ..process(&world, false)

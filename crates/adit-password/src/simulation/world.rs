@@ -1,21 +1,44 @@
-//! AWS and a server on a pretend clock: delayed changes, stale reads, late rejection and kills.
+//! AWS and a server on a pretend clock: delayed changes, stale reads, late rejection, outages
+//! and kills.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use adit_core::{Error, Result, SecretString};
+use adit_core::{Error, ErrorKind, Result, SecretString};
 use parking_lot::Mutex;
 
 use crate::Target;
-use crate::backend::{Backend, CURRENT, Change, PENDING, Reset, Secret, Sent, Server, Version};
+use crate::backend::{
+    Backend, CURRENT, Change, PENDING, Reset, Secret, SendOutcome, Server, Version,
+};
 use crate::document::Document;
 
 pub const OLD: &str = "the-old-password";
+/// What the clock reads in a new world.
+pub const START: Duration = Duration::from_secs(1000);
 
 type Labels = BTreeMap<String, String>;
 
+/// A group of calls that can fail together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Secrets,
+    /// Describing and modifying a database or a cache.
+    Server,
+    Events,
+}
+
+/// A time during which calls are throttled or fail.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub apis: &'static [Api],
+    pub during: Range<Duration>,
+}
+
+/// The state of the secret and the server, which all processes share.
 pub struct World {
     pub now: Duration,
     wake: Option<Duration>,
@@ -31,13 +54,20 @@ pub struct World {
     pub has_events: bool,
     pub rejects: Option<&'static str>,
     pub sends: usize,
+    pub outage: Option<Outage>,
+    /// When the server was described, or an attempt was made to.
+    pub server_polls: Vec<Duration>,
+    /// Each password that `AWSCURRENT` has moved to, in order.
+    pub promoted: Vec<String>,
 }
 
 impl World {
     pub fn new(seed: u64, stored: &str) -> Mutex<Self> {
+        // `Backoff` takes its jitter from this thread's generator.
+        fastrand::seed(seed);
         let text = format!(r#"{{"username":"master","password":"{stored}","kept":1}}"#).into();
         Mutex::new(Self {
-            now: Duration::from_secs(1000),
+            now: START,
             wake: None,
             random: fastrand::Rng::with_seed(seed),
             versions: [(
@@ -59,6 +89,9 @@ impl World {
             has_events: true,
             rejects: None,
             sends: 0,
+            outage: None,
+            server_polls: Vec::new(),
+            promoted: Vec::new(),
         })
     }
 
@@ -75,6 +108,9 @@ impl World {
         labels.remove(label);
         labels.extend(version.map(|version| (label.to_owned(), version.to_owned())));
         self.labels.push((self.now, labels));
+        if label == CURRENT {
+            self.promoted.extend(self.stored(CURRENT));
+        }
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -97,14 +133,23 @@ impl World {
         }
     }
 
+    fn is_down(&self, api: Api) -> bool {
+        self.outage
+            .as_ref()
+            .is_some_and(|outage| outage.apis.contains(&api) && outage.during.contains(&self.now))
+    }
+
     fn a_moment_ago(&mut self) -> Duration {
         self.now
             .saturating_sub(Duration::from_millis(self.random.u64(..900)))
     }
 
-    fn receive(&mut self, target: &Target, change: Change<'_>) -> Sent {
+    fn receive(&mut self, target: &Target, change: Change<'_>) -> SendOutcome {
+        if self.is_down(Api::Server) {
+            return SendOutcome::Busy(throttled());
+        }
         if self.changing.is_some() {
-            return Sent::Busy(Error::failed("busy"));
+            return SendOutcome::Busy(Error::failed("busy"));
         }
         let newest = self.passwords.last().map(String::as_str);
         let passwords = match (change, target) {
@@ -113,7 +158,9 @@ impl World {
             (Change::Retire { keep }, Target::CacheGroup(_))
                 if self.passwords.len() != 2 || newest != Some(keep) =>
             {
-                return Sent::Refused(Error::failed("SET must follow a ROTATE of the same token"));
+                return SendOutcome::Refused(Error::failed(
+                    "SET must follow a ROTATE of the same token",
+                ));
             }
             (Change::Introduce { new: only, .. } | Change::Retire { keep: only }, _) => {
                 [None, Some(only)]
@@ -127,8 +174,12 @@ impl World {
         ));
         self.token_modified = matches!(target, Target::CacheGroup(_)).then_some(self.now);
         self.sends += 1;
-        Sent::Accepted
+        SendOutcome::Accepted
     }
+}
+
+fn throttled() -> Error {
+    Error::new(ErrorKind::Unreachable, "AWS is throttling")
 }
 
 fn date(time: Duration) -> SystemTime {
@@ -152,6 +203,21 @@ impl Process<'_> {
         let reply = effect(&mut self.world.lock());
         self.travel().await;
         reply
+    }
+
+    /// Makes a call that fails during an outage. Half of those calls are carried out all the same,
+    /// as when only the reply is lost.
+    async fn call_api<T>(&self, api: Api, effect: impl FnOnce(&mut World) -> T) -> Result<T> {
+        self.call(|world| {
+            if !world.is_down(api) {
+                return Ok(effect(world));
+            }
+            if world.random.bool() {
+                effect(world);
+            }
+            Err(throttled())
+        })
+        .await
     }
 
     async fn travel(&self) {
@@ -188,67 +254,58 @@ impl Backend for Process<'_> {
     }
 
     async fn describe_secret(&self) -> Result<Secret> {
-        self.call(|world| {
+        self.call_api(Api::Secrets, |world| {
             let then = world.a_moment_ago();
             let (_, labels) = world.labels.iter().rfind(|(at, _)| *at <= then).unwrap();
-            Ok(Secret {
+            Secret {
                 current: labels.get(CURRENT).cloned(),
                 pending: labels.get(PENDING).cloned(),
                 now: date(Duration::from_secs(world.now.as_secs())),
-            })
+            }
         })
         .await
     }
 
     async fn read(&self, version: &str) -> Result<Option<Version>> {
-        self.call(|world| {
+        self.call_api(Api::Secrets, |world| {
             let then = date(world.a_moment_ago());
-            Ok(world
-                .versions
-                .get(version)
-                .filter(|version| version.created <= then)
-                .cloned())
+            let found = world.versions.get(version);
+            found.filter(|version| version.created <= then).cloned()
         })
         .await
     }
 
     async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
-        self.call(|world| {
-            world.versions.insert(
-                version.to_owned(),
-                Version {
-                    text: text.clone(),
-                    created: date(world.now),
-                },
-            )
+        self.call_api(Api::Secrets, |world| {
+            let new = Version {
+                text: text.clone(),
+                created: date(world.now),
+            };
+            // A repeat does nothing, so the lease still runs from the first attempt that arrived.
+            world.versions.entry(version.to_owned()).or_insert(new);
         })
-        .await;
-        Ok(())
+        .await
     }
 
     async fn move_label(&self, label: &str, from: Option<&str>, to: Option<&str>) -> Result<bool> {
-        self.call(|world| {
-            let is_there = world
-                .labels
-                .last()
-                .unwrap()
-                .1
-                .get(label)
-                .map(String::as_str)
-                == from;
-            if is_there {
-                world.set_label(label, to);
+        self.call_api(Api::Secrets, |world| {
+            let (_, labels) = world.labels.last().unwrap();
+            if labels.get(label).map(String::as_str) != from {
+                return false;
             }
+            world.set_label(label, to);
             // After a lost reply the SDK's retry finds the label moved.
-            Ok(is_there && !(self.loses_replies && from.is_some() && world.random.bool()))
+            !(self.loses_replies && from.is_some() && world.random.bool())
         })
         .await
     }
 
     async fn describe_server(&self, _: &Target) -> Result<Server> {
-        self.call(|world| {
+        let now = self.clock();
+        self.world.lock().server_polls.push(now);
+        self.call_api(Api::Server, |world| {
             let then = world.a_moment_ago();
-            Ok(Server {
+            Server {
                 engine: "postgres".to_owned(),
                 user: Some("master".to_owned()),
                 is_usable: true,
@@ -258,26 +315,26 @@ impl Backend for Process<'_> {
                     .is_some_and(|(accepted, ..)| *accepted <= then),
                 token_modified: world.token_modified.map(date),
                 ..Server::default()
-            })
+            }
         })
         .await
     }
 
-    async fn send(&self, target: &Target, change: Change<'_>, _: Duration) -> Sent {
+    async fn send(&self, target: &Target, change: Change<'_>, _: Duration) -> SendOutcome {
         self.sleep(self.send_delay).await;
         match self.call(|world| world.receive(target, change)).await {
-            _ if self.loses_replies => Sent::Unknown(Error::failed("reset")),
+            _ if self.loses_replies => SendOutcome::Unknown(Error::failed("reset")),
             sent => sent,
         }
     }
 
     async fn resets(&self, _: &Target, since: SystemTime) -> Result<Vec<Reset>> {
-        self.call(|world| {
+        self.call_api(Api::Events, |world| {
             let recent = world
                 .events
                 .iter()
                 .filter(|(at, _)| world.has_events && date(*at) >= since);
-            Ok(recent.map(|(_, reset)| reset.clone()).collect())
+            recent.map(|(_, reset)| reset.clone()).collect()
         })
         .await
     }

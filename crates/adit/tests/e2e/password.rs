@@ -2,7 +2,7 @@
 //! run on a pretend clock in adit-password; here a sample runs as real processes.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use adit_sandbox::{Break, Database, DatabaseKind, Fault, Sandbox};
 use serde_json::json;
@@ -75,8 +75,10 @@ fn survives_kills_and_a_race(kind: DatabaseKind, kill_points: &[(usize, Fault)])
     let (home, aws) = aws::start();
     let real = Real::start(&home, &aws, kind, "db.localhost");
     for (round, &(write, fault)) in kill_points.iter().enumerate() {
-        let (old, new) = (stored(&aws), format!("password-of-round-{round}"));
-        let (reached, mut writes) = (Arc::new(std::sync::OnceLock::new()), 0);
+        let old = stored(&aws);
+        let new = format!("password-of-round-{round}");
+        let reached = Arc::new(std::sync::OnceLock::new());
+        let mut writes = 0;
         let report = Arc::clone(&reached);
         aws.intercept(move |request| {
             let is_write = ["Put", "Update", "Modify"]
@@ -86,8 +88,8 @@ fn survives_kills_and_a_race(kind: DatabaseKind, kill_points: &[(usize, Fault)])
             (is_write && writes == write && report.set(()).is_ok()).then_some(fault)
         });
         let doomed = rotate(&home, &real, &new).spawn();
+        // The sandbox finishes a call that it has received, also if the caller dies first.
         wait_until("the kill point is reached", || reached.get().is_some());
-        std::thread::sleep(Duration::from_millis(100));
         doomed.signal(Signal::KILL);
         doomed.wait();
         aws.skip_time(LEASE);
@@ -95,10 +97,8 @@ fn survives_kills_and_a_race(kind: DatabaseKind, kill_points: &[(usize, Fault)])
         assert_eq!(stored(&aws), new);
         assert_in_step(&aws, &real, &old);
     }
-    let (old, racers) = (
-        stored(&aws),
-        [NEW, "another-password-3"].map(|password| rotate(&home, &real, password).spawn()),
-    );
+    let old = stored(&aws);
+    let racers = [NEW, "another-password-3"].map(|password| rotate(&home, &real, password).spawn());
     for racer in racers {
         racer.wait().succeeds();
     }
@@ -490,6 +490,91 @@ fn without_a_login_events_decide_despite_lost_replies_and_throttling() {
         (stored(&aws), aws.secret(SECRET, "AWSPENDING")),
         (before, None)
     );
+}
+
+/// Makes the calls whose action contains one of `affected` meet `fault`, each kind for `length` from
+/// its first use after the password was sent. That is longer than the SDK's own retries last.
+fn fail_after_the_send(aws: &Sandbox, affected: &'static [&str], fault: Fault, length: Duration) {
+    let mut is_sent = false;
+    let mut first_uses = std::collections::HashMap::new();
+    aws.intercept(move |request| {
+        is_sent |= request.action.contains(":Modify");
+        let kind = affected
+            .iter()
+            .find(|kind| request.action.contains(**kind))?;
+        if !is_sent {
+            return None;
+        }
+        let first_use = first_uses.entry(kind).or_insert_with(Instant::now);
+        (first_use.elapsed() < length).then_some(fault)
+    });
+}
+
+#[test]
+fn a_rotation_outlasts_throttling_and_failures_after_the_send() {
+    const THROTTLED: Fault = Fault::Refuse(400, "ThrottlingException");
+    let rds = (DatabaseKind::RdsInstance, "postgres", "--rds-instance");
+    let cache = (DatabaseKind::CacheUser, "valkey", "--elasticache-user");
+    let cases: [(_, &[&str], _); 4] = [
+        (rds, &["rds:Describe"], THROTTLED),
+        (rds, &["secretsmanager:Update"], THROTTLED),
+        (
+            rds,
+            &["secretsmanager:"],
+            Fault::After(Break::InternalError),
+        ),
+        (
+            cache,
+            &["elasticache:Describe"],
+            Fault::Before(Break::Reset),
+        ),
+    ];
+    let runs = cases.map(|((kind, engine, flag), affected, fault)| {
+        let (home, aws) = aws::start();
+        let database = Database::new(kind, engine, "app", OLD);
+        simulated(&aws, database, &json!({"password": OLD}));
+        fail_after_the_send(&aws, affected, fault, Duration::from_secs(5));
+        let child = home
+            .adit([
+                "rotate",
+                "--secret",
+                SECRET,
+                flag,
+                ID,
+                "--generate",
+                "--grace=0s",
+            ])
+            .env("ADIT_LOG", "debug")
+            .spawn();
+        (child, home, aws)
+    });
+    for (child, _home, aws) in runs {
+        child
+            .wait()
+            .succeeds()
+            .says("rotation{secret=db-1/master}")
+            .says("trying again")
+            .does_not_say(OLD)
+            .does_not_say(&stored(&aws));
+        assert_ne!(stored(&aws), OLD);
+        assert_eq!(aws.database_passwords(ID).unwrap(), [stored(&aws)]);
+        assert_eq!(aws.secret(SECRET, "AWSPENDING"), None);
+    }
+}
+
+#[test]
+fn throttling_that_outlasts_the_timeout_is_an_unknown_outcome() {
+    let (home, aws) = aws::start();
+    simulated(&aws, instance(), &json!({"password": OLD}));
+    let fault = Fault::Refuse(400, "Throttling");
+    fail_after_the_send(&aws, &["rds:Describe"], fault, Duration::MAX);
+    generate_for_instance(&home)
+        .arg("--timeout=8s")
+        .run()
+        .exits_with(3)
+        .says("gave up waiting for")
+        .says("AWS is throttling rds:DescribeDBInstances")
+        .says("The rotation is unfinished");
 }
 
 on_cores!(the_resource_rotates_when_it_is_due_and_keeps_no_secret: terraform, terraform_1_5, opentofu);

@@ -13,14 +13,18 @@ use super::home::{Home, server_folder};
 use super::postgres::Postgres;
 use super::{ports, tools};
 
+/// The identifier of the database or cache.
 pub const ID: &str = "db-1";
+/// The name of its secret.
 pub const SECRET: &str = "db-1/master";
+/// The password that it starts with.
 pub const OLD: &str = "the-old-password-1";
 
 /// Makes a client's command for a user, a password and a statement.
 type Client = Arc<dyn Fn(&str, &str, &str) -> Command + Send + Sync>;
 
-/// PostgreSQL for an instance, MySQL for a cluster, and Valkey for the two caches.
+/// A running server: PostgreSQL for an instance, MySQL for a cluster, and Valkey for the two
+/// caches.
 pub struct Real {
     pub port: u16,
     pub ca_bundle: PathBuf,
@@ -32,7 +36,8 @@ pub struct Real {
 }
 
 impl Real {
-    /// Also stores [`OLD`] in [`SECRET`]. `host` is the name on the certificate and in the description.
+    /// Starts a server, and stores [`OLD`] in [`SECRET`]. `host` is the name on the certificate and
+    /// in the description.
     pub fn start(home: &Home, aws: &Sandbox, kind: DatabaseKind, host: &'static str) -> Self {
         let (authority, certificate, key) = identity(host);
         let ca_bundle = home.write("ca.pem", authority);
@@ -47,7 +52,8 @@ impl Real {
             DatabaseKind::RdsCluster => mysql(home, &certificate, &key),
             _ => valkey(home, &certificate, &key, user),
         };
-        let (administrator, known) = (Arc::clone(&client), Mutex::new(OLD.to_owned()));
+        let administrator = Arc::clone(&client);
+        let known = Mutex::new(OLD.to_owned());
         let apply = move |passwords: &[String]| {
             let new = passwords.last().unwrap();
             let statement = match kind {
@@ -91,11 +97,12 @@ impl Real {
         }
     }
 
-    /// By the server's own client.
+    /// Returns whether the server's own client can log in with the password.
     pub fn accepts(&self, password: &str) -> bool {
         self.query(password, "select 1").is_some()
     }
 
+    /// Returns the output of a statement, or `None` if the login or the statement fails.
     pub fn query(&self, password: &str, statement: &str) -> Option<String> {
         let output = (self.client)(self.user, password, statement)
             .output()
@@ -107,6 +114,7 @@ impl Real {
     }
 }
 
+/// Returns the password in the secret's current version.
 pub fn stored(aws: &Sandbox) -> String {
     serde_json::from_str::<Value>(&aws.secret(SECRET, "AWSCURRENT").unwrap()).unwrap()["password"]
         .as_str()
@@ -114,7 +122,7 @@ pub fn stored(aws: &Sandbox) -> String {
         .to_owned()
 }
 
-/// An authority, and a certificate from it with its key, all in PEM.
+/// Makes an authority, and a certificate from it with its key, all in PEM.
 pub fn identity(host: &str) -> (String, String, String) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -130,7 +138,7 @@ pub fn identity(host: &str) -> (String, String, String) {
     (authority.pem(), certificate.pem(), key.serialize_pem())
 }
 
-/// For another thread, which cannot borrow the home.
+/// Returns a way to run a client from another thread, which cannot borrow the home.
 fn client(
     home: &Home,
     program: PathBuf,
@@ -177,11 +185,9 @@ fn postgres(home: &Home, certificate: &str, key: &str) -> (u16, Client, Box<dyn 
 }
 
 fn mysql(home: &Home, certificate: &str, key: &str) -> (u16, Client, Box<dyn Send>) {
-    let (folder, port, program) = (
-        server_folder(),
-        ports::free_port(),
-        tools::program("mysql", "mysql"),
-    );
+    let folder = server_folder();
+    let port = ports::free_port();
+    let program = tools::program("mysql", "mysql");
     home.write(folder.path().join("server.crt"), certificate);
     home.write(folder.path().join("server.key"), key);
     let server = home
@@ -219,10 +225,8 @@ fn valkey(home: &Home, certificate: &str, key: &str, user: &str) -> (u16, Client
     } else {
         "user default off"
     };
-    let (certificate, key) = (
-        home.write("valkey.crt", certificate),
-        home.write("valkey.key", key),
-    );
+    let certificate = home.write("valkey.crt", certificate);
+    let key = home.write("valkey.key", key);
     let settings = format!(
         "bind 127.0.0.1\nport 0\ntls-port {port}\ntls-cert-file {}\ntls-key-file {}\ntls-auth-clients no\nsave \"\"\nuser {user} on >{OLD} +@all\n{others}\n",
         certificate.display(),
