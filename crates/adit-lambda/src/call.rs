@@ -1,125 +1,124 @@
 //! The call itself, and what each kind of failure proves.
 
-use std::fmt::Write as _;
 use std::time::Duration;
 
 use adit_aws::{Aws, Service, explain, never_sent};
-use adit_core::{Error, ErrorKind, ExposeSecret, Reporter, duration, text};
+use adit_core::{Error, ErrorKind, ExposeSecret, Reporter, duration};
 use aws_sdk_lambda::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_lambda::operation::RequestId;
-use aws_sdk_lambda::operation::invoke::{InvokeError, InvokeOutput};
+use aws_sdk_lambda::operation::invoke::InvokeError;
 use aws_sdk_lambda::types::LogType;
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Invocation, Reply, interruption};
+use crate::retry::{Retry, SHORT_TIMEOUT};
+use crate::{Invocation, Reply, interruption, reply, unless_interrupted};
 
-/// For a network that is down and a role that is still spreading, either of which may be for good.
-const SHORT_PATIENCE: Duration = Duration::from_secs(20);
-const LOG_TAIL: usize = 4096;
-const LONGEST_MESSAGE: usize = 4000;
-
-pub(crate) enum Failure {
+/// A call that gave no result, by whether the function ran.
+pub(crate) enum CallError {
+    /// It is proved not to have started.
     NotStarted(Error),
     /// It ran, perhaps in part.
     Failed(Error, Box<Reply>),
+    /// It may have run.
     Unknown(Error),
 }
 
+/// What a failed request proves, and so whether it may be sent again.
 #[derive(Debug, PartialEq, Eq)]
 enum Verdict {
+    /// The function did not start, for a reason that passes.
     Retry,
+    /// The function did not start, for a reason that may be for good.
     RetryBriefly,
+    /// The function did not start, and would not next time.
     Refused,
+    /// The function may have started.
     Unknown,
 }
 
+/// Sends the request, and sends it again for up to `start_timeout` while AWS's answer proves that
+/// the function did not start. Each attempt waits `reply_timeout` for its answer.
 pub(crate) async fn invoke(
     aws: &Aws,
     invocation: &Invocation,
-    patience: Duration,
-    limit: Duration,
+    start_timeout: Duration,
+    reply_timeout: Duration,
     reporter: &dyn Reporter,
     interrupted: &CancellationToken,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, CallError> {
     let Invocation {
         function, payload, ..
     } = invocation;
-    let (client, start) = (
-        aws_sdk_lambda::Client::new(&aws.config_without_retries(Service::Lambda)),
-        Instant::now(),
-    );
+    let client = aws_sdk_lambda::Client::new(&aws.config_without_retries(Service::Lambda));
+    let mut retry = Retry::new(format!("call {function}"), reporter);
     let mut log_type = Some(LogType::Tail);
     while !interrupted.is_cancelled() {
         reporter.progress(&format!("waiting for {function} to answer"));
-        let call = client
+        tracing::info!(?reply_timeout, "sending the request");
+        let request = client
             .invoke()
             .function_name(&function.reference)
-            .set_qualifier(function.qualifier.clone());
-        let call = call
+            .set_qualifier(function.qualifier.clone())
             .set_log_type(log_type.clone())
             .payload(payload.text().expose_secret().as_bytes().to_vec().into());
-        let failure = match interrupted
-            .run_until_cancelled(timeout(limit, call.send()))
-            .await
-        {
-            Some(Ok(Ok(output))) => return read_reply(invocation, &output),
+        let sending = timeout(reply_timeout, request.send());
+        let failure = match interrupted.run_until_cancelled(sending).await {
+            Some(Ok(Ok(output))) => return reply::read(invocation, &output),
             Some(Ok(Err(failure))) => failure,
             Some(Err(_)) => {
-                return Err(Failure::Unknown(Error::failed(format!(
-                    "no answer came in {}",
-                    duration::format(limit)
-                ))));
+                let summary = format!("no answer came in {}", duration::format(reply_timeout));
+                return Err(CallError::Unknown(Error::new(ErrorKind::TimedOut, summary)));
             }
-            None => return Err(Failure::Unknown(interruption())),
+            None => return Err(CallError::Unknown(interruption())),
         };
 
-        let header = |name: &str| {
-            failure
-                .raw_response()
-                .and_then(|response| response.headers().get(name))
-        };
-        let mut error = match failure.code() {
+        let header = |name: &str| failure.raw_response()?.headers().get(name);
+        let request_id = header("x-amzn-requestid");
+        let error = match failure.code() {
             Some("ResourceNotFoundException") => function.missing(aws),
             _ => explain("lambda:InvokeFunction", &failure),
         };
-        let patience = match verdict(&failure, &error) {
-            Verdict::Retry => patience,
-            Verdict::RetryBriefly => patience.min(SHORT_PATIENCE),
-            // A function on Managed Instances cannot give its log.
-            Verdict::Refused
-                if error.one_line().contains("Tail logs") && log_type.take().is_some() =>
-            {
+        let verdict = verdict(&failure, &error);
+        tracing::info!(
+            code = failure.code(),
+            request_id,
+            ?verdict,
+            "the request failed"
+        );
+        let retry_timeout = match verdict {
+            Verdict::Retry => start_timeout,
+            Verdict::RetryBriefly => start_timeout.min(SHORT_TIMEOUT),
+            Verdict::Refused if log_type.is_some() && is_log_refused(&failure) => {
+                log_type = None;
                 continue;
             }
-            Verdict::Refused => Duration::ZERO,
+            Verdict::Refused => return Err(CallError::NotStarted(error)),
             Verdict::Unknown => {
-                error = Error::failed(error.summary()).detail(error.details().join("\n"));
-                return Err(Failure::Unknown(
-                    error.detail(
-                        header("x-amzn-requestid")
-                            .map(|id| format!("Request id: {id}"))
-                            .unwrap_or_default(),
-                    ),
-                ));
+                // The usual advice is to try again, which could run the function twice.
+                let mut error = error.without_hints();
+                if let Some(id) = request_id {
+                    error = error.detail(format!("Request id: {id}"));
+                }
+                return Err(CallError::Unknown(error));
             }
         };
-        let suggested = header("retry-after")
+        let suggested_delay = header("retry-after")
             .and_then(|seconds| seconds.parse().ok())
             .map_or(Duration::ZERO, Duration::from_secs);
-        let pause = (start.elapsed() / 2)
-            .clamp(Duration::from_millis(250), Duration::from_secs(10))
-            .mul_f64(0.5 + fastrand::f64())
-            .max(suggested);
-        if start.elapsed().saturating_add(pause) > patience {
-            return Err(Failure::NotStarted(error));
-        }
-        reporter.progress(&format!("waiting to call {function}: {error}"));
-        interrupted.run_until_cancelled(sleep(pause)).await;
+        let pause = retry.pause_at_least(suggested_delay, error, retry_timeout);
+        unless_interrupted(interrupted, pause)
+            .await
+            .map_err(CallError::NotStarted)?;
     }
-    Err(Failure::NotStarted(interruption()))
+    Err(CallError::NotStarted(interruption()))
+}
+
+/// Returns whether AWS refused the call for asking for the log, which a function on Managed
+/// Instances cannot give. Only AWS's message tells this from other invalid parameters.
+fn is_log_refused(failure: &SdkError<InvokeError>) -> bool {
+    failure
+        .message()
+        .is_some_and(|message| message.contains("Tail logs"))
 }
 
 fn verdict(failure: &SdkError<InvokeError>, explained: &Error) -> Verdict {
@@ -133,15 +132,15 @@ fn verdict(failure: &SdkError<InvokeError>, explained: &Error) -> Verdict {
     let status = failure
         .raw_response()
         .map_or(0, |response| response.status().as_u16());
-    by_name(
+    verdict_by_name(
         failure.code().unwrap_or_default(),
         status,
         failure.message().unwrap_or_default(),
     )
 }
 
-/// By name, since one status covers errors from before and after the start.
-fn by_name(code: &str, status: u16, message: &str) -> Verdict {
+/// Judges an error by its name, since one status covers errors from before and after the start.
+fn verdict_by_name(code: &str, status: u16, message: &str) -> Verdict {
     const REFUSED_GATEWAY: [&str; 8] = [
         "KMS",
         "InvalidSubnetID",
@@ -168,70 +167,6 @@ fn by_name(code: &str, status: u16, message: &str) -> Verdict {
     }
 }
 
-fn read_reply(invocation: &Invocation, output: &InvokeOutput) -> Result<Reply, Failure> {
-    let body = String::from_utf8_lossy(output.payload().map_or(&[], AsRef::as_ref)).into_owned();
-    let mut reply = Reply {
-        result: None,
-        executed_version: output.executed_version.clone(),
-        request_id: output.request_id().map(str::to_owned),
-    };
-    if output.function_error.is_none() {
-        reply.result = Some(body);
-        return Ok(reply);
-    }
-
-    // Masked before it is cut, or a secret could be cut in two.
-    let shown = |text: &str| {
-        text::printable(&invocation.payload.masker().mask(text))
-            .chars()
-            .take(LONGEST_MESSAGE)
-            .collect::<String>()
-    };
-    let fields: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
-    let mut message = fields["errorType"]
-        .as_str()
-        .map(|kind| format!("{kind}: "))
-        .unwrap_or_default();
-    let _ = write!(
-        message,
-        "{}",
-        fields["errorMessage"].as_str().unwrap_or(&body)
-    );
-    let message = shown(&message);
-    let (first_line, rest) = message.split_once('\n').unwrap_or((&message, ""));
-
-    let log = STANDARD
-        .decode(output.log_result().unwrap_or_default())
-        .unwrap_or_default();
-    // AWS's own cut may have gone through a secret, so a full tail loses its first line.
-    let start = if log.len() + 4 < LOG_TAIL {
-        0
-    } else {
-        log.iter()
-            .position(|&byte| byte == b'\n')
-            .unwrap_or(log.len())
-    };
-    let log = text::printable(
-        &invocation
-            .payload
-            .masker()
-            .mask(&String::from_utf8_lossy(&log[start..])),
-    );
-    let error = Error::failed(format!("{} failed: {first_line}", invocation.function))
-        .detail(rest)
-        .detail(if log.trim().is_empty() {
-            log
-        } else {
-            format!("The end of its log:\n{}", log.trim())
-        })
-        .detail(format!(
-            "It ran once, as request {}.",
-            reply.request_id.as_deref().unwrap_or("unknown")
-        ))
-        .hint(invocation.function.log_hint());
-    Err(Failure::Failed(error, Box::new(reply)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -255,7 +190,11 @@ mod tests {
             ("", 429, "", Verdict::Unknown),
             ("", 403, "", Verdict::Unknown),
         ] {
-            assert_eq!(by_name(code, status, message), expected, "{code} {status}");
+            assert_eq!(
+                verdict_by_name(code, status, message),
+                expected,
+                "{code} {status}"
+            );
         }
     }
 }

@@ -3,15 +3,23 @@
 use std::fmt;
 use std::time::Duration;
 
-use adit_aws::{Aws, Service, explain};
-use adit_core::{Error, ErrorKind, Reporter, Result, duration};
+use adit_aws::{Aws, Service, explain, never_sent};
+use adit_core::{Backoff, Error, ErrorKind, Reporter, Result, duration};
 use aws_sdk_lambda::types::{LastUpdateStatus, State};
 use tokio::time::{Instant, sleep};
 
-const LONGEST_RUN: Duration = Duration::from_mins(15);
-/// A cold start and the way there and back do not count towards the function's own timeout.
-const SLACK: Duration = Duration::from_secs(30);
+use crate::retry::{Retry, SHORT_TIMEOUT};
 
+/// The longest that Lambda lets a call run while its caller waits.
+const MAX_RUN_TIME: Duration = Duration::from_mins(15);
+/// The time for a cold start and the way there and back, which the function's own timeout leaves
+/// out.
+const REPLY_MARGIN: Duration = Duration::from_secs(30);
+
+const MIN_POLL_DELAY: Duration = Duration::from_secs(1);
+const MAX_POLL_DELAY: Duration = Duration::from_secs(4);
+
+/// A Lambda function, with the version or alias to call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// A name or an ARN, without a qualifier.
@@ -20,7 +28,8 @@ pub struct Function {
 }
 
 impl Function {
-    /// `reference` is a name or an ARN, and may end in a qualifier.
+    /// Parses a name or an ARN, which may end in a qualifier. If one is also given apart, the two
+    /// must agree.
     pub fn new(reference: &str, qualifier: Option<&str>) -> Result<Self> {
         let is_word = |word: &str| {
             (1..=170).contains(&word.len())
@@ -53,14 +62,17 @@ impl Function {
         }
     }
 
+    /// Returns the bare name.
     pub(crate) fn name(&self) -> &str {
         self.reference.rsplit(':').next().unwrap_or_default()
     }
 
+    /// Returns the account, if the function was given by an ARN.
     pub(crate) fn account(&self) -> Option<&str> {
         self.reference.rsplit(':').nth(2)
     }
 
+    /// Returns the advice on where to read the function's log.
     pub(crate) fn log_hint(&self) -> String {
         format!(
             "See the function's log: aws logs tail /aws/lambda/{}",
@@ -73,13 +85,13 @@ impl Function {
     pub(crate) async fn await_ready(
         &self,
         aws: &Aws,
-        patience: Duration,
+        timeout: Duration,
         reporter: &dyn Reporter,
     ) -> Result<Duration> {
-        let (client, start) = (
-            aws_sdk_lambda::Client::new(&aws.config(Service::Lambda)),
-            Instant::now(),
-        );
+        let client = aws_sdk_lambda::Client::new(&aws.config(Service::Lambda));
+        let start = Instant::now();
+        let mut retry = Retry::new(format!("check {self}"), reporter);
+        let mut poll_delays = Backoff::new(MIN_POLL_DELAY, MAX_POLL_DELAY);
         loop {
             let call = client
                 .get_function_configuration()
@@ -96,6 +108,15 @@ impl Function {
                 }
                 Err(failure) => {
                     let error = explain("lambda:GetFunctionConfiguration", &failure);
+                    if error.kind() == ErrorKind::Unreachable {
+                        let retry_timeout = if never_sent(&failure) {
+                            timeout.min(SHORT_TIMEOUT)
+                        } else {
+                            timeout
+                        };
+                        retry.pause(error, retry_timeout).await?;
+                        continue;
+                    }
                     if error.kind() != ErrorKind::Denied {
                         return Err(error);
                     }
@@ -103,9 +124,10 @@ impl Function {
                         &error
                             .context(format!("cannot tell whether {self} is still being updated")),
                     );
-                    return Ok(LONGEST_RUN + SLACK);
+                    return Ok(MAX_RUN_TIME + REPLY_MARGIN);
                 }
             };
+            tracing::debug!(state = ?found.state, update = ?found.last_update_status, "described the function");
             match (&found.state, &found.last_update_status) {
                 (Some(State::Pending), _) | (_, Some(LastUpdateStatus::InProgress)) => {}
                 (Some(State::Failed), _) | (_, Some(LastUpdateStatus::Failed)) => {
@@ -123,23 +145,24 @@ impl Function {
                 _ => {
                     let seconds = found.timeout.and_then(|seconds| seconds.try_into().ok());
                     return Ok(seconds
-                        .map_or(LONGEST_RUN, Duration::from_secs)
-                        .min(LONGEST_RUN)
-                        + SLACK);
+                        .map_or(MAX_RUN_TIME, Duration::from_secs)
+                        .min(MAX_RUN_TIME)
+                        + REPLY_MARGIN);
                 }
             }
-            if start.elapsed() >= patience {
+            if start.elapsed() >= timeout {
                 let summary = format!(
                     "{self} was still being created or updated after {}",
-                    duration::format(patience)
+                    duration::format(timeout)
                 );
                 return Err(Error::new(ErrorKind::TimedOut, summary));
             }
             reporter.progress(&format!("waiting for {self} to be created or updated"));
-            sleep(Duration::from_secs(1)).await;
+            sleep(poll_delays.next_delay()).await;
         }
     }
 
+    /// Returns the error for a function that does not exist.
     pub(crate) fn missing(&self, aws: &Aws) -> Error {
         Error::new(
             ErrorKind::NotFound,

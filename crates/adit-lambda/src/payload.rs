@@ -6,11 +6,11 @@ use adit_core::{Error, ExposeSecret, Masker, Result, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-/// Lambda's limit for a call that waits.
-const LARGEST: usize = 6 << 20;
-/// Masking a shorter value would blot out ordinary words.
-const SHORTEST_MASKED: usize = 4;
+/// The shortest value of a secret payload that is masked. Shorter ones would blot out ordinary
+/// words.
+const MIN_MASKED_LENGTH: usize = 4;
 
+/// The JSON that a function is given, with the means to mask its secrets.
 pub struct Payload {
     text: SecretString,
     masker: Masker,
@@ -18,9 +18,12 @@ pub struct Payload {
 }
 
 impl Payload {
-    pub const LARGEST: usize = LARGEST;
+    /// Lambda's limit in bytes for a call that waits for its result.
+    pub const MAX_SIZE: usize = 6 << 20;
+    /// The same as [`Self::MAX_SIZE`].
+    pub const LARGEST: usize = Self::MAX_SIZE;
 
-    /// Blank text is `{}`.
+    /// Checks that the text is JSON within Lambda's limit. Blank text stands for `{}`.
     pub fn new(json: &str) -> Result<Self> {
         let json = json.trim_start_matches('\u{feff}');
         let json = if json.trim().is_empty() { "{}" } else { json };
@@ -41,15 +44,18 @@ impl Payload {
         })
     }
 
-    /// Nothing says which of its values is the secret, so all are masked.
+    /// Treats every value as a secret, for a payload where nothing says which one is.
     pub fn all_secret(mut self) -> Self {
         let mut values = Vec::new();
         collect_values(
             &serde_json::from_str(self.text.expose_secret()).unwrap_or_default(),
             &mut values,
         );
-        self.masker
-            .add_all(values.iter().filter(|value| value.len() >= SHORTEST_MASKED));
+        self.masker.add_all(
+            values
+                .iter()
+                .filter(|value| value.len() >= MIN_MASKED_LENGTH),
+        );
         self.is_secret = true;
         self
     }
@@ -78,10 +84,12 @@ impl Payload {
         Ok(self)
     }
 
+    /// Returns whether the payload holds a secret, which the result could repeat.
     pub fn is_secret(&self) -> bool {
         self.is_secret
     }
 
+    /// Returns the masker that knows the payload's secrets.
     pub fn masker(&self) -> &Masker {
         &self.masker
     }
@@ -118,13 +126,14 @@ impl Payload {
         }
     }
 
+    /// Returns the JSON as it is sent.
     pub(crate) fn text(&self) -> &SecretString {
         &self.text
     }
 }
 
 fn check_size(json: &str) -> Result<()> {
-    if json.len() > LARGEST {
+    if json.len() > Payload::MAX_SIZE {
         return Err(Error::usage(
             "the payload is larger than Lambda's limit of 6 MiB",
         ));
@@ -179,7 +188,7 @@ fn fill_json(
     filled + json
 }
 
-/// In one pass, so that a secret which looks like a placeholder stays as it is.
+/// Replaces the placeholders in one pass, so that a secret which looks like one stays as it is.
 fn fill_text(
     mut text: &str,
     secrets: &[(String, SecretString)],
@@ -255,7 +264,7 @@ mod tests {
             Payload::new("{hunter22").err().unwrap().summary(),
             "the payload is not JSON (line 1, column 2)"
         );
-        assert!(Payload::new(&" ".repeat(LARGEST).replace(' ', "11")).is_err());
+        assert!(Payload::new(&" ".repeat(Payload::MAX_SIZE).replace(' ', "11")).is_err());
     }
 
     #[test]

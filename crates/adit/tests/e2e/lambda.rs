@@ -1,17 +1,20 @@
 //! `adit invoke` and `adit_lambda_invocation`.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use adit_sandbox::{Break, Fault, Function};
 use serde_json::{Value, json};
 
 use crate::support::aws::{self, assert_aws_keeps_no};
-use crate::support::command::Signal;
+use crate::support::command::{Command, Signal};
+use crate::support::home::Home;
 use crate::support::terraform::{Core, Workspace, on_cores};
 use crate::support::wait_until;
 
 const INVOKE: &str = "lambda:InvokeFunction";
 const SECRET: &str = "pl4nted \"s3cret\" <&> \\é";
+const THROTTLED: Fault = Fault::Refuse(400, "ThrottlingException");
 const NEVER: Duration = Duration::from_hours(1);
 
 fn failing() -> Function {
@@ -241,6 +244,121 @@ fn the_ledger_blocks_all_but_a_proven_non_start() {
         assert!(matches!(racer.wait().code(), Some(0 | 3)));
     }
     assert_eq!(aws.function_runs("f").len(), 2);
+}
+
+fn invoke_with_ledger(home: &Home, trigger: usize) -> Command {
+    home.adit(["invoke", "f", "--ledger", "/adit", "--trigger"])
+        .arg(format!("v={trigger}"))
+}
+
+#[test]
+fn many_calls_at_once_outlast_parameter_stores_quota() {
+    const CALLS: usize = 12;
+    let (home, aws) = aws::start();
+    aws.add_function("f", Function::default());
+    // Three writes a second, from an account that has used up its burst.
+    let mut writes: Vec<Instant> = Vec::new();
+    aws.intercept(move |request| {
+        if request.action != "ssm:PutParameter" {
+            return None;
+        }
+        writes.retain(|at| at.elapsed() < Duration::from_secs(1));
+        if writes.len() == 3 {
+            return Some(THROTTLED);
+        }
+        writes.push(Instant::now());
+        None
+    });
+    // Two runs race for each record.
+    let runs: Vec<_> = (0..2 * CALLS)
+        .map(|number| invoke_with_ledger(&home, number / 2).spawn())
+        .collect();
+    for run in runs {
+        let output = run.wait();
+        if output.code() == Some(0) {
+            output.does_not_say("still shows the call as started");
+        } else {
+            output.exits_with(3).says("whose outcome is unknown");
+        }
+    }
+    assert_eq!(aws.function_runs("f").len(), CALLS);
+    let records = aws.parameters();
+    assert_eq!(records.len(), CALLS);
+    assert!(records.values().all(|record| record.contains("succeeded")));
+}
+
+#[test]
+fn each_step_around_a_call_outlasts_an_outage() {
+    let lost_reply = Fault::After(Break::InternalError);
+    let cases = [
+        ("ssm:GetParameter", THROTTLED),
+        ("ssm:PutParameter", Fault::Refuse(400, "TooManyUpdates")),
+        ("ssm:PutParameter", lost_reply),
+        ("lambda:GetFunctionConfiguration", THROTTLED),
+    ];
+    let runs = cases.map(|(action, fault)| {
+        let (home, aws) = aws::start();
+        aws.add_function("f", Function::default());
+        // Each different request fails four times, which is once more than the SDK tries.
+        let mut attempts = HashMap::new();
+        aws.intercept(move |request| {
+            if request.action != action {
+                return None;
+            }
+            let count = attempts.entry(request.body.clone()).or_insert(0);
+            *count += 1;
+            (*count <= 4).then_some(fault)
+        });
+        let child = invoke_with_ledger(&home, 1)
+            .args(["--payload", r#"{"p": "<P>"}"#, "--secret-env", "<P>=P"])
+            .env("P", SECRET)
+            .env("ADIT_LOG", "debug")
+            .spawn();
+        (child, home, aws)
+    });
+    for (child, _home, aws) in runs {
+        let output = child.wait().succeeds().says("invocation{function=f}");
+        crate::support::leaks::assert_absent(SECRET, "the log", output.stderr);
+        assert_eq!(aws.count(INVOKE), 1);
+        let (_, record) = aws.parameters().pop_first().unwrap();
+        assert!(record.contains("succeeded"), "{record}");
+    }
+}
+
+#[test]
+fn a_delete_is_repeated_only_if_it_was_refused() {
+    // A delete whose reply was lost may have worked, and a second could remove another run's record.
+    for (fault, deletes, records) in [(THROTTLED, 3, 0), (Fault::Before(Break::Close), 1, 1)] {
+        let (home, aws) = aws::start();
+        aws.add_function("f", Function::default());
+        aws.deny(INVOKE);
+        aws.fail("ssm:DeleteParameter", 2, fault);
+        invoke_with_ledger(&home, 1)
+            .run()
+            .exits_with(1)
+            .says("The function was not started");
+        assert_eq!(aws.count("ssm:DeleteParameter"), deletes);
+        assert_eq!(aws.parameters().len(), records);
+    }
+}
+
+#[test]
+fn a_ledger_that_stays_throttled_ends_at_the_timeout_or_an_interrupt() {
+    let (home, aws) = aws::start();
+    aws.add_function("f", Function::default());
+    aws.fail("ssm:PutParameter", usize::MAX, THROTTLED);
+    let interrupted = invoke_with_ledger(&home, 1).spawn();
+    wait_until("a write is refused", || aws.count("ssm:PutParameter") > 0);
+    interrupted.signal(Signal::INT);
+    interrupted.wait().exits_with(1).says("interrupted");
+    invoke_with_ledger(&home, 1)
+        .arg("--timeout=10s")
+        .run()
+        .exits_with(1)
+        .says("AWS is throttling ssm:PutParameter")
+        .says("The function was not started");
+    assert_eq!(aws.count(INVOKE), 0);
+    assert!(aws.parameters().is_empty());
 }
 
 on_cores!(a_password_in_json_in_json_arrives_once_and_is_kept_nowhere: terraform, terraform_1_5, opentofu);
