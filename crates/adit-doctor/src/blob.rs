@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use tempfile::{SpooledData, SpooledTempFile};
 
-/// Larger things are inflated into a file without a name.
-const IN_MEMORY: usize = 4 << 20;
+/// The most that is inflated into memory. More goes into a file without a name.
+const MAX_IN_MEMORY: usize = 4 << 20;
+/// How a gzip stream starts.
 pub(crate) const GZIP: &[u8] = b"\x1f\x8b\x08";
 
+/// A range of a file or of memory. Clones share the bytes.
 #[derive(Clone)]
 pub(crate) struct Blob {
     store: Arc<Store>,
@@ -26,6 +28,7 @@ enum Store {
 }
 
 impl Blob {
+    /// Opens a regular file, and refuses anything else.
     pub fn open(path: &Path) -> io::Result<Self> {
         // Opening a pipe would wait for a writer.
         let metadata = fs_err::metadata(path)?;
@@ -42,9 +45,9 @@ impl Blob {
         })
     }
 
-    /// All of a stream, which may have at most `limit` bytes.
+    /// Reads all of a stream, which may have at most `limit` bytes.
     pub fn collect(stream: impl Read, limit: u64) -> io::Result<Self> {
-        let mut spool = SpooledTempFile::new(IN_MEMORY);
+        let mut spool = SpooledTempFile::new(MAX_IN_MEMORY);
         let len = io::copy(
             &mut io::BufReader::with_capacity(256 << 10, stream.take(limit + 1)),
             &mut spool,
@@ -74,7 +77,7 @@ impl Blob {
         })
     }
 
-    /// Clipped to what there is.
+    /// Returns a range of this one, clipped to what there is.
     pub fn part(&self, offset: u64, len: u64) -> Self {
         let offset = offset.min(self.len);
         Self {
@@ -89,7 +92,8 @@ impl Blob {
         let wanted = usize::try_from(self.len.saturating_sub(offset))
             .unwrap_or(usize::MAX)
             .min(buffer.len());
-        let (buffer, start) = (&mut buffer[..wanted], self.start + offset.min(self.len));
+        let buffer = &mut buffer[..wanted];
+        let start = self.start + offset.min(self.len);
         match &*self.store {
             Store::File(file) => file.read_exact_at(buffer, start)?,
             Store::Memory(bytes) => {
@@ -99,12 +103,14 @@ impl Blob {
         Ok(buffer)
     }
 
-    pub fn head(&self, most: usize) -> io::Result<Vec<u8>> {
-        let mut buffer = vec![0; most.min(usize::try_from(self.len).unwrap_or(most))];
+    /// Returns the first bytes, up to `max_length` of them.
+    pub fn head(&self, max_length: usize) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; max_length.min(usize::try_from(self.len).unwrap_or(max_length))];
         self.read_into(0, &mut buffer)?;
         Ok(buffer)
     }
 
+    /// Returns a reader that starts at the first byte.
     pub fn reader(&self) -> Reader {
         Reader {
             blob: self.clone(),
@@ -112,6 +118,7 @@ impl Blob {
         }
     }
 
+    /// Returns a reader of what the bytes unpack to as gzip.
     pub fn inflater(&self) -> impl Read + use<> {
         flate2::read::GzDecoder::new(self.reader())
     }
@@ -127,6 +134,7 @@ impl From<Vec<u8>> for Blob {
     }
 }
 
+/// Reads a [`Blob`] as a stream.
 pub(crate) struct Reader {
     blob: Blob,
     position: u64,

@@ -4,24 +4,25 @@ use serde::{Serialize, Serializer};
 
 macro_rules! causes {
     ($($variant:ident $id:literal $source:ident: $meaning:literal, $proof:literal, $fix:literal;)*) => {
+        /// A reason why a plugin does not start, or a run goes wrong.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Cause {
-            $($variant,)*
+            $(#[doc = $meaning] $variant,)*
         }
 
         impl Cause {
+            /// Every cause, in the order of the manual.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// Its id, what it means, how to tell it from others, and the usual fix.
+            /// Returns its id, what it means, how to tell it from others, and the usual fix.
             pub fn describe(self) -> [&'static str; 4] {
                 match self {
                     $(Self::$variant => [$id, $meaning, $proof, $fix],)*
                 }
             }
 
-            /// Whether examining the files proves it or rules it out.
+            /// Returns whether examining the files proves it or rules it out.
             pub(crate) fn shows_in_files(self) -> bool {
-
                 match self {
                     $(Self::$variant => stringify!($source) == "files",)*
                 }
@@ -121,10 +122,12 @@ causes! {
 }
 
 impl Cause {
+    /// Returns the name by which JSON and the manual know it.
     pub fn id(self) -> &'static str {
         self.describe()[0]
     }
 
+    /// Returns one sentence that says what is wrong.
     pub fn meaning(self) -> &'static str {
         self.describe()[1]
     }

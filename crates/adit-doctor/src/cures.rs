@@ -2,10 +2,13 @@
 
 use crate::system::Distribution;
 
+/// The fix that gives Alpine a stand-in for glibc.
 pub(crate) const GCOMPAT: &str = "RUN apk add --no-cache gcompat";
+/// The fix where only the real glibc will do.
 pub(crate) const GLIBC_IMAGE: &str =
     "Use an image that has glibc, such as debian:stable-slim; or a static release of the provider.";
 
+/// Returns the fix for a missing loader.
 pub(crate) fn for_loader(name: &str, distribution: Distribution) -> &'static str {
     let wants_musl = name.contains("ld-musl");
     match distribution {
@@ -20,6 +23,7 @@ pub(crate) fn for_loader(name: &str, distribution: Distribution) -> &'static str
     }
 }
 
+/// Returns the fix for a missing shared library.
 pub(crate) fn for_library(name: &str, distribution: Distribution) -> String {
     match distribution {
         Distribution::Alpine

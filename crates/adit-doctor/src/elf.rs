@@ -8,9 +8,10 @@ use object::{Endianness, ReadCache, ReadRef, elf};
 
 use crate::blob::Blob;
 
-const MOST_NAMES: usize = 4096;
-const LARGEST_TABLE: u64 = 16 << 20;
+const MAX_NAMES: usize = 4096;
+const MAX_TABLE_SIZE: u64 = 16 << 20;
 
+/// What the kernel and the loader read of an ELF file.
 #[derive(Default)]
 pub(crate) struct Elf {
     pub is_64_bit: bool,
@@ -22,13 +23,14 @@ pub(crate) struct Elf {
     pub needed: Vec<String>,
     pub rpath: Option<String>,
     pub runpath: Option<String>,
-    /// Each with the library that must define it.
+    /// The symbol versions that it needs, each with the library that must define it.
     pub versions_needed: Vec<(String, String)>,
     pub versions_defined: HashSet<String>,
     pub imports: Vec<String>,
     pub exports: HashSet<String>,
 }
 
+/// A part of the file that is loaded into memory.
 #[derive(Clone, Copy)]
 pub(crate) struct Segment {
     pub offset: u64,
@@ -37,7 +39,8 @@ pub(crate) struct Segment {
     pub is_code: bool,
 }
 
-/// Symbols take far longer to read than the rest, and only musl needs them all at the start.
+/// Whether to read the symbols. They take far longer than the rest, and only musl needs them all at
+/// the start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Symbols {
     Read,
@@ -54,7 +57,7 @@ impl<'d, R: ReadRef<'d>> ReadRef<'d> for Capped<R> {
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'d [u8], ()> {
-        if size > LARGEST_TABLE {
+        if size > MAX_TABLE_SIZE {
             return Err(());
         }
         self.0.read_bytes_at(offset, size)
@@ -66,7 +69,7 @@ impl<'d, R: ReadRef<'d>> ReadRef<'d> for Capped<R> {
 }
 
 impl Elf {
-    /// `None` if its headers are damaged or cut off.
+    /// Reads the headers, or returns `None` if they are damaged or cut off.
     pub fn read(blob: &Blob, symbols: Symbols) -> Option<Self> {
         let data = ReadCache::new(blob.reader());
         match blob.head(5).ok()?.get(4)? {
@@ -75,7 +78,7 @@ impl Elf {
         }
     }
 
-    /// How long the file must be.
+    /// Returns how long the file must be to hold its segments.
     pub fn extent(&self) -> u64 {
         self.segments
             .iter()
@@ -85,6 +88,7 @@ impl Elf {
             .unwrap_or(0)
     }
 
+    /// Returns where in the file the byte is that gets loaded at `address`.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| {
             address
@@ -94,7 +98,7 @@ impl Elf {
         })
     }
 
-    /// The newest `GLIBC_x.y` that it asks for.
+    /// Returns the newest `GLIBC_x.y` that it asks for.
     pub fn glibc_needed(&self) -> Option<Vec<u32>> {
         self.versions_needed
             .iter()
@@ -143,7 +147,7 @@ impl Elf {
         let entries = entries
             .iter()
             .take_while(|entry| entry.tag(endian) != elf::DT_NULL)
-            .take(MOST_NAMES);
+            .take(MAX_NAMES);
         let values = |tag| {
             entries
                 .clone()
@@ -197,7 +201,7 @@ impl Elf {
         }
         if let Some((definitions, link)) = sections.gnu_verdef(endian, data).ok()? {
             let strings = sections.strings(endian, data, link).ok()?;
-            for (_, mut names) in definitions.map_while(Result::ok).take(MOST_NAMES) {
+            for (_, mut names) in definitions.map_while(Result::ok).take(MAX_NAMES) {
                 self.versions_defined
                     .insert(text(names.next().ok()??.name(endian, strings).ok()?));
             }
@@ -217,6 +221,7 @@ impl Elf {
     }
 }
 
+/// Returns the numbers in a version such as `GLIBC_2.34`.
 pub(crate) fn glibc_number(version: &str) -> Option<Vec<u32>> {
     version
         .strip_prefix("GLIBC_")?
@@ -225,6 +230,7 @@ pub(crate) fn glibc_number(version: &str) -> Option<Vec<u32>> {
         .collect()
 }
 
+/// Formats a version's numbers, as in `2.34`.
 pub(crate) fn dotted(number: &[u32]) -> String {
     number
         .iter()

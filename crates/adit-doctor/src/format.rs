@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-/// Enough to reach a PE header.
-pub(crate) const HEAD: usize = 4096;
+/// How much of a file is read to tell its format. It is enough to reach a PE header.
+pub(crate) const HEAD_LENGTH: usize = 4096;
 
-/// As Terraform names it.
+/// An operating system and an architecture, as Terraform names them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Platform {
     pub os: &'static str,
@@ -19,6 +19,7 @@ impl fmt::Display for Platform {
 }
 
 impl Platform {
+    /// Returns the platform that adit was built for.
     pub fn host() -> Self {
         let arch = match std::env::consts::ARCH {
             "x86_64" => "amd64",
@@ -36,7 +37,8 @@ impl Platform {
         }
     }
 
-    /// Without an emulator. A Mac has Rosetta.
+    /// Returns whether this platform runs the program without an emulator. A Mac is taken to have
+    /// Rosetta.
     pub fn runs(self, program: Self) -> bool {
         self.os == program.os
             && (self.arch == program.arch
@@ -47,18 +49,20 @@ impl Platform {
     }
 }
 
+/// The kind of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Elf(Platform),
     /// Mach-O or PE.
     Native(Platform),
-    /// With its first line, after the `#!`.
+    /// A script, with what follows the `#!` on its first line.
     Script(Vec<u8>),
-    /// What it is instead.
+    /// No program, with words for what it is instead.
     Other(&'static str),
 }
 
 impl Format {
+    /// Recognises a file by its first bytes.
     pub fn of(head: &[u8]) -> Self {
         let text = head.trim_ascii_start();
         match head {
@@ -92,6 +96,7 @@ impl Format {
         }
     }
 
+    /// Returns the platform of a compiled program.
     pub fn platform(&self) -> Option<Platform> {
         match self {
             Self::Elf(platform) | Self::Native(platform) => Some(*platform),

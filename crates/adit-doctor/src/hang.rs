@@ -9,7 +9,8 @@ use adit_core::{Error, Result};
 
 use crate::{Cause, Finding, Report, proc};
 
-/// Looks at every Terraform and OpenTofu that is running, or at those working under `folder`.
+/// Reports what each running Terraform and OpenTofu is stuck on, or only those that work under
+/// `folder`.
 pub fn find_hang(folder: Option<&Path>) -> Result<Report> {
     let mut report = Report::default();
     if !Path::new("/proc/self/fd").exists() {

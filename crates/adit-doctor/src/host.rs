@@ -8,9 +8,11 @@ use rustix::fs::{Access, access};
 
 use crate::{Cause, Finding, Report, proc};
 
-/// A socket's path holds 107 bytes, of which the plugin's own name takes up to 17.
-const LONGEST_SOCKET_FOLDER: usize = 90;
+/// The longest path of a folder for sockets. A socket's path holds 107 bytes, of which the plugin's
+/// own name takes up to 17.
+const MAX_SOCKET_FOLDER_LENGTH: usize = 90;
 
+/// Reports a file whose mode keeps this user from running it.
 pub(crate) fn check_mode(path: &Path, report: &mut Report) {
     let Ok(mode) = fs::metadata(path).map(|metadata| metadata.permissions().mode() & 0o777) else {
         return;
@@ -29,10 +31,12 @@ pub(crate) fn check_mode(path: &Path, report: &mut Report) {
     }
 }
 
+/// Returns whether the kernel lets this user run the file.
 pub(crate) fn may_execute(path: &Path) -> bool {
     access(path, Access::EXEC_OK).is_ok()
 }
 
+/// Reports a file that is on a noexec mount, or is open for writing.
 pub(crate) fn check_place(path: &Path, report: &mut Report) {
     if let Some(mount) = noexec_mount(path) {
         report.add(
@@ -52,7 +56,7 @@ pub(crate) fn check_place(path: &Path, report: &mut Report) {
     }
 }
 
-/// A provider puts its socket there.
+/// Reports a temporary directory in which a provider cannot put its socket.
 pub(crate) fn check_temporary_directory(report: &mut Report) {
     let folder = env::var_os("PLUGIN_UNIX_SOCKET_DIR")
         .filter(|folder| !folder.is_empty())
@@ -71,15 +75,15 @@ pub(crate) fn check_temporary_directory(report: &mut Report) {
             )
             .at(folder.display()),
         );
-    } else if length > LONGEST_SOCKET_FOLDER {
+    } else if length > MAX_SOCKET_FOLDER_LENGTH {
         let evidence = format!(
-            "The directory for the plugins' sockets has a path of {length} bytes, and {LONGEST_SOCKET_FOLDER} is the most."
+            "The directory for the plugins' sockets has a path of {length} bytes, and {MAX_SOCKET_FOLDER_LENGTH} is the most."
         );
         report.add(Finding::new(Cause::SocketPathTooLong, evidence).at(folder.display()));
     }
 }
 
-/// For a program that holds others.
+/// Reports a noexec temporary directory, for a provider that unpacks plugins into it.
 pub(crate) fn check_unpacking(name: &str, report: &mut Report) {
     if let Some(mount) =
         noexec_mount(&temporary_directory()).filter(|_| name.contains("terraform-provider-"))
@@ -96,7 +100,7 @@ pub(crate) fn check_unpacking(name: &str, report: &mut Report) {
     }
 }
 
-/// Whether binfmt_misc has a handler for a file that starts like this.
+/// Returns whether binfmt_misc has a handler for a file that starts like this.
 pub(crate) fn has_emulator(head: &[u8]) -> bool {
     let handles = |text: String| {
         let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name));
@@ -130,12 +134,11 @@ fn temporary_directory() -> PathBuf {
         .map_or("/tmp".into(), PathBuf::from)
 }
 
-/// The mount that hides all others at this path is the last of the longest.
+/// Returns the mount point of `path` if it is mounted noexec. The mount that hides all others there
+/// is the last of the longest.
 fn noexec_mount(path: &Path) -> Option<PathBuf> {
-    let (path, mounts) = (
-        path.canonicalize().ok()?,
-        fs::read_to_string("/proc/self/mountinfo").ok()?,
-    );
+    let path = path.canonicalize().ok()?;
+    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
     let mounts = mounts.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(4);
         Some((

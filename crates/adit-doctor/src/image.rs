@@ -6,9 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::blob::{Blob, GZIP};
 
-const LARGEST_LAYER: u64 = 8 << 30;
-const MOST_FILES: usize = 2_000_000;
+const MAX_LAYER_SIZE: u64 = 8 << 30;
+const MAX_FILES: usize = 2_000_000;
 
+/// What an image holds at one path.
 #[derive(Clone)]
 pub(crate) enum Node {
     File(Blob),
@@ -16,10 +17,12 @@ pub(crate) enum Node {
     Directory,
 }
 
+/// The files of a container image, with its layers applied.
 #[derive(Default)]
 pub(crate) struct Image(BTreeMap<PathBuf, Node>);
 
 impl Image {
+    /// Reads a tar from `docker export` or `docker save`.
     pub fn read(archive: &Blob) -> io::Result<Self> {
         let mut outer = Self::default();
         outer.apply(archive)?;
@@ -31,11 +34,12 @@ impl Image {
         Ok(image)
     }
 
+    /// Returns what is at an absolute path, without following links.
     pub fn get(&self, path: &Path) -> Option<&Node> {
         self.0.get(path)
     }
 
-    /// `None` unless this is a saved image.
+    /// Returns the layers of a saved image, or `None` for an exported one.
     fn layers(&self) -> io::Result<Option<Vec<Blob>>> {
         let Some(Node::File(manifest)) = self.get("/manifest.json".as_ref()) else {
             return Ok(None);
@@ -69,7 +73,7 @@ impl Image {
             [] => return Err(io::Error::other("it is empty")),
             head if head.starts_with(GZIP) => Blob::collect(
                 flate2::read::MultiGzDecoder::new(layer.reader()),
-                LARGEST_LAYER,
+                MAX_LAYER_SIZE,
             )?,
             [0x28, 0xb5, 0x2f, 0xfd] => {
                 return Err(io::Error::other(
@@ -82,7 +86,8 @@ impl Image {
         let damaged = |_| io::Error::other("it is not a tar archive, or is damaged");
         for entry in tar::Archive::new(layer.reader()).entries_with_seek()? {
             let entry = entry.map_err(damaged)?;
-            let (path, kind) = (rooted(&entry.path()?), entry.header().entry_type());
+            let path = rooted(&entry.path()?);
+            let kind = entry.header().entry_type();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             // These hide what earlier layers hold, and nothing of their own layer.
             if let Some(hidden) = name.strip_prefix(".wh.") {
@@ -103,7 +108,7 @@ impl Image {
                 _ => Node::File(layer.part(entry.raw_file_position(), entry.size())),
             };
             added.0.insert(path, node);
-            if added.0.len() + self.0.len() > MOST_FILES {
+            if added.0.len() + self.0.len() > MAX_FILES {
                 return Err(io::Error::other(
                     "it has more than the limit of two million files",
                 ));
@@ -139,7 +144,9 @@ fn rooted(path: &Path) -> PathBuf {
     for part in path.components() {
         match part {
             Component::Normal(name) => rooted.push(name),
-            Component::ParentDir => drop(rooted.pop()),
+            Component::ParentDir => {
+                rooted.pop();
+            }
             _ => {}
         }
     }

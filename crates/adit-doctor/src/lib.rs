@@ -23,6 +23,7 @@ mod report;
 mod scripts;
 mod survey;
 mod system;
+mod walk;
 
 pub use cause::Cause;
 pub use hang::find_hang;

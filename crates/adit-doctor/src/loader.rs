@@ -12,8 +12,8 @@ use crate::format::{Format, Platform};
 use crate::system::Distribution;
 use crate::{Cause, Finding, System};
 
-const MOST_LIBRARIES: usize = 1000;
-/// musl is all of these itself.
+const MAX_LIBRARIES: usize = 1000;
+/// The libraries that musl's loader provides itself.
 const PARTS_OF_MUSL: [&str; 7] = [
     "libc.",
     "libpthread.",
@@ -24,7 +24,8 @@ const PARTS_OF_MUSL: [&str; 7] = [
     "libxnet.",
 ];
 
-/// What is beside a provider goes with it to another system, so a path may be in either.
+/// A path on this computer or in the examined system. What is beside a provider goes with it to
+/// another system, so it may be either.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Place {
     Here(PathBuf),
@@ -65,7 +66,8 @@ struct Loader<'s> {
     loaded: Vec<Loaded>,
 }
 
-/// `origin` is the program's directory, where it has one.
+/// Returns why the system's loader could not start the program. `origin` is the program's
+/// directory, where it has one.
 pub(crate) fn check(
     program: &Blob,
     elf: Elf,
@@ -159,8 +161,9 @@ pub(crate) fn check(
 
 impl Loader<'_> {
     fn load_all(&mut self, symbols: Symbols) -> Option<Finding> {
-        let (mut missing, mut next) = (Vec::new(), 0);
-        while next < self.loaded.len().min(MOST_LIBRARIES) {
+        let mut missing = Vec::new();
+        let mut next = 0;
+        while next < self.loaded.len().min(MAX_LIBRARIES) {
             for name in self.loaded[next].elf.needed.clone() {
                 let is_musl_itself =
                     self.musl.is_some() && PARTS_OF_MUSL.iter().any(|part| name.starts_with(part));

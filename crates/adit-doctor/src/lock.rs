@@ -9,11 +9,12 @@ use base64::engine::general_purpose::STANDARD;
 use hcl_edit::structure::Body;
 
 use crate::blob::Blob;
-use crate::places;
+use crate::walk::files_under;
 
-const LARGEST_HCL: usize = 4 << 20;
-const DEEPEST_HCL: usize = 32;
+const MAX_HCL_SIZE: usize = 4 << 20;
+const MAX_HCL_DEPTH: usize = 32;
 
+/// One provider's entry in a lock file.
 pub(crate) struct Locked {
     /// `HOST/NAMESPACE/TYPE`
     pub address: String,
@@ -21,6 +22,7 @@ pub(crate) struct Locked {
     pub hashes: Vec<String>,
 }
 
+/// Returns the providers that a lock file names, or why it cannot be read.
 pub(crate) fn read(path: &Path) -> Result<Vec<Locked>, String> {
     let body = read_hcl(path)?;
     let locked = body.get_blocks("provider").filter_map(|block| {
@@ -48,7 +50,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Locked>, String> {
 
 fn read_hcl(path: &Path) -> Result<Body, String> {
     let bytes = Blob::open(path)
-        .and_then(|blob| blob.head(LARGEST_HCL + 1))
+        .and_then(|blob| blob.head(MAX_HCL_SIZE + 1))
         .map_err(|error| error.to_string())?;
     let text = adit_core::text::decode(&bytes, &path.display().to_string())
         .map_err(|error| error.to_string())?;
@@ -58,7 +60,7 @@ fn read_hcl(path: &Path) -> Result<Body, String> {
             .saturating_sub(b"]})".contains(&byte).into());
         Some(*depth)
     });
-    if bytes.len() > LARGEST_HCL || depths.max() > Some(DEEPEST_HCL) {
+    if bytes.len() > MAX_HCL_SIZE || depths.max() > Some(MAX_HCL_DEPTH) {
         return Err(format!(
             "{}: it is larger than 4 MiB, or nested too deeply",
             path.display()
@@ -73,10 +75,10 @@ fn read_hcl(path: &Path) -> Result<Body, String> {
     })
 }
 
-/// `h1:` is over a sorted list of each file's SHA-256 and name.
+/// Returns a package's `h1:` checksum, which is over a sorted list of each file's SHA-256 and name.
 pub(crate) fn checksum(package: &Path) -> io::Result<String> {
     let mut unread = Vec::new();
-    let files = places::files_under(package, 8, |_| true, &mut unread);
+    let files = files_under(package, 8, |_| true, &mut unread);
     if let Some(why) = unread.pop() {
         return Err(io::Error::other(why));
     }
@@ -93,9 +95,11 @@ pub(crate) fn checksum(package: &Path) -> io::Result<String> {
         })
         .collect();
     files.sort();
-    let (mut list, mut buffer) = (String::new(), vec![0; 256 << 10]);
+    let mut list = String::new();
+    let mut buffer = vec![0; 256 << 10];
     for (name, path) in files {
-        let (mut file, mut context) = (Blob::open(&path)?.reader(), Context::new(&SHA256));
+        let mut file = Blob::open(&path)?.reader();
+        let mut context = Context::new(&SHA256);
         while let count @ 1.. = file.read(&mut buffer)? {
             context.update(&buffer[..count]);
         }

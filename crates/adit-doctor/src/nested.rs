@@ -8,16 +8,19 @@ use memchr::memmem::Finder;
 
 use crate::blob::{Blob, GZIP};
 use crate::elf::{Elf, Symbols};
-use crate::format::{Format, HEAD};
+use crate::format::{Format, HEAD_LENGTH};
 
-/// Stays in the processor's cache between the read and the searches.
-const CHUNK: u64 = 256 << 10;
+/// How much is searched at a time. It stays in the processor's cache between the read and the
+/// searches.
+const CHUNK_SIZE: u64 = 256 << 10;
 const OVERLAP: usize = 32;
-const MOST_HITS: usize = 50_000;
-const MOST_EMBEDDED_FILES: u64 = 100_000;
-/// Name and data, each a pointer and a length, and a hash.
-const RECORD: usize = 48;
+const MAX_HITS: usize = 50_000;
+const MAX_EMBEDDED_FILES: u64 = 100_000;
+/// The size of one file's record in Go's table of embedded files: a name and data, each a pointer
+/// and a length, and a hash.
+const RECORD_SIZE: usize = 48;
 
+/// A program inside another.
 pub(crate) struct Nested {
     pub name: Option<String>,
     pub offset: u64,
@@ -32,6 +35,7 @@ struct Hits {
     tables: Vec<(u64, u64)>,
 }
 
+/// Returns the programs that are embedded in `blob`, plain or gzipped.
 pub(crate) fn find(blob: &Blob, elf: Option<&Elf>) -> io::Result<Vec<Nested>> {
     let hits = scan(blob, elf)?;
     let mut candidates: BTreeMap<u64, (Option<String>, u64)> = hits
@@ -44,7 +48,9 @@ pub(crate) fn find(blob: &Blob, elf: Option<&Elf>) -> io::Result<Vec<Nested>> {
         .into_iter()
         .filter_map(|table| Some((elf?, table)))
     {
-        let records = blob.part(offset, count * RECORD as u64).head(usize::MAX)?;
+        let records = blob
+            .part(offset, count * RECORD_SIZE as u64)
+            .head(usize::MAX)?;
         candidates.extend(
             records
                 .as_chunks()
@@ -52,23 +58,24 @@ pub(crate) fn find(blob: &Blob, elf: Option<&Elf>) -> io::Result<Vec<Nested>> {
                 .iter()
                 .filter_map(|record| embedded_file(blob, elf, record)),
         );
-        if candidates.len() > MOST_HITS + 100_000 {
+        if candidates.len() > MAX_HITS + 100_000 {
             return Err(too_many());
         }
     }
 
-    let (mut found, mut covered) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut covered = 0;
     for (offset, (name, length)) in candidates {
         let mut blob = blob.part(offset, length);
-        let mut head = blob.head(HEAD)?;
+        let mut head = blob.head(HEAD_LENGTH)?;
         let is_gzipped = head.starts_with(GZIP);
         if is_gzipped {
             head.clear();
             // Most hits are chance, and fail here.
             let _ = blob
-                .part(0, 4 * HEAD as u64)
+                .part(0, 4 * HEAD_LENGTH as u64)
                 .inflater()
-                .take(HEAD as u64)
+                .take(HEAD_LENGTH as u64)
                 .read_to_end(&mut head);
         }
         let is_executable = match Format::of(&head) {
@@ -110,7 +117,7 @@ fn end_of_elf(head: &[u8]) -> u64 {
 fn embedded_file(
     blob: &Blob,
     elf: &Elf,
-    record: &[u8; RECORD],
+    record: &[u8; RECORD_SIZE],
 ) -> Option<(u64, (Option<String>, u64))> {
     let [name, name_length, data, length] =
         std::array::from_fn(|index| u64::from_le_bytes(record.as_chunks().0[index]));
@@ -132,38 +139,35 @@ fn scan(blob: &Blob, elf: Option<&Elf>) -> io::Result<Hits> {
             && segments.iter().any(|segment| {
                 segment.is_code
                     && segment.offset <= start
-                    && start + CHUNK <= segment.offset.saturating_add(segment.size)
+                    && start + CHUNK_SIZE <= segment.offset.saturating_add(segment.size)
             })
     };
-    let starts: Vec<u64> = (0..blob.len.div_ceil(CHUNK))
-        .map(|index| index * CHUNK)
+    let starts: Vec<u64> = (0..blob.len.div_ceil(CHUNK_SIZE))
+        .map(|index| index * CHUNK_SIZE)
         .filter(|start| !is_code(*start))
         .collect();
-    let (next, hit_count) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let next = AtomicUsize::new(0);
+    let hit_count = AtomicUsize::new(0);
     let worker = || {
-        let (mut hits, mut buffer) = (
-            Hits::default(),
-            vec![0; usize::try_from(CHUNK).unwrap_or(0) + OVERLAP],
-        );
+        let mut hits = Hits::default();
+        let mut buffer = vec![0; usize::try_from(CHUNK_SIZE).unwrap_or(0) + OVERLAP];
         let finders = [Finder::new(GZIP), Finder::new(b"\x7fELF")];
         while let Some(&start) = starts.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let (bytes, before) = (
-                blob.read_into(start, &mut buffer)?,
-                hits.magic.len() + hits.tables.len(),
-            );
+            let bytes = blob.read_into(start, &mut buffer)?;
+            let before = hits.magic.len() + hits.tables.len();
             let found = finders
                 .iter()
                 .flat_map(|finder| finder.find_iter(bytes))
                 .map(|at| start + at as u64);
             hits.magic
-                .extend(found.filter(|offset| (1..start + CHUNK).contains(offset)));
+                .extend(found.filter(|offset| (1..start + CHUNK_SIZE).contains(offset)));
             for segment in segments
                 .iter()
                 .filter(|segment| elf.is_some_and(|elf| elf.is_64_bit) && !segment.is_code)
                 .take(8)
             {
                 if start < segment.offset.saturating_add(segment.size)
-                    && start + CHUNK > segment.offset
+                    && start + CHUNK_SIZE > segment.offset
                 {
                     find_tables(
                         bytes,
@@ -178,7 +182,7 @@ fn scan(blob: &Blob, elf: Option<&Elf>) -> io::Result<Hits> {
             if hit_count.fetch_add(
                 hits.magic.len() + hits.tables.len() - before,
                 Ordering::Relaxed,
-            ) > MOST_HITS
+            ) > MAX_HITS
             {
                 return Err(too_many());
             }
@@ -206,12 +210,13 @@ fn scan(blob: &Blob, elf: Option<&Elf>) -> io::Result<Hits> {
 /// A table starts with a slice header that points just past itself, with equal length and capacity.
 fn find_tables(bytes: &[u8], offset: u64, address: u64, tables: &mut Vec<(u64, u64)>) {
     let words = bytes.as_chunks().0;
-    let (mut index, mut expected) = (0, address.wrapping_add(24));
+    let mut index = 0;
+    let mut expected = address.wrapping_add(24);
     while index + 2 < words.len() {
         if u64::from_le_bytes(words[index]) == expected && words[index + 1] == words[index + 2] {
             let count = u64::from_le_bytes(words[index + 1]);
             tables.extend(
-                (1..=MOST_EMBEDDED_FILES)
+                (1..=MAX_EMBEDDED_FILES)
                     .contains(&count)
                     .then_some((offset + 8 * index as u64 + 24, count)),
             );

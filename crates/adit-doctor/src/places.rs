@@ -1,24 +1,27 @@
 //! Where providers are kept.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use regex::Regex;
 
-pub(crate) const PREFIX: &str = "terraform-provider-";
-const MOST_ENTRIES: usize = 200_000;
+use crate::walk::files_under;
 
-/// What the environment and the CLI configuration name.
+/// How the name of every provider's file starts.
+pub(crate) const PREFIX: &str = "terraform-provider-";
+
+/// The places for providers that the environment and the CLI configuration name.
 #[derive(Default)]
 pub(crate) struct Settings {
     /// Plugin caches and mirrors.
     pub stores: Vec<PathBuf>,
-    /// Each with the provider that it stands in for.
+    /// The folders of `dev_overrides`, each with the provider that it stands in for.
     pub overrides: Vec<(String, PathBuf)>,
 }
 
 impl Settings {
+    /// Reads the settings that Terraform would use in `module`. A file that cannot be read is left
+    /// out.
     pub fn read(module: &Path) -> Self {
         let home = env::home_dir().unwrap_or_default();
         let files = variable("TF_CLI_CONFIG_FILE").map_or_else(
@@ -81,13 +84,14 @@ impl Settings {
     }
 }
 
+/// Returns the path in an environment variable, unless it is unset or empty.
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name)
         .filter(|value| !value.is_empty())
         .map(PathBuf::from)
 }
 
-/// The modules that Terragrunt has copied, each with a `.terraform` of its own.
+/// Returns the modules that Terragrunt has copied, each with a `.terraform` of its own.
 pub(crate) fn terragrunt_modules(module: &Path, unread: &mut Vec<String>) -> Vec<PathBuf> {
     let cache = variable("TG_DOWNLOAD_DIR").unwrap_or(module.join(".terragrunt-cache"));
     let mut modules: Vec<PathBuf> = files_under(&cache, 12, is_provider, unread)
@@ -98,7 +102,7 @@ pub(crate) fn terragrunt_modules(module: &Path, unread: &mut Vec<String>) -> Vec
     modules
 }
 
-/// The module in whose `.terraform` a provider is installed.
+/// Returns the module in whose `.terraform` a provider is installed.
 pub(crate) fn module_of(provider: &Path) -> Option<PathBuf> {
     let data = provider
         .ancestors()
@@ -106,7 +110,8 @@ pub(crate) fn module_of(provider: &Path) -> Option<PathBuf> {
     Some(data.parent()?.to_owned())
 }
 
-/// Not the signatures, pictures and pages that are named after one.
+/// Returns whether a file is named like a provider, and is not a signature, picture or page about
+/// one.
 pub(crate) fn is_provider(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_document = name.rsplit_once('.').is_some_and(|(_, extension)| {
@@ -116,7 +121,7 @@ pub(crate) fn is_provider(path: &Path) -> bool {
     name.starts_with(PREFIX) && !is_document && !name.ends_with("SHA256SUMS")
 }
 
-/// `aws`, for any file or zip of that provider.
+/// Returns the provider's short name, such as `aws`, for any file or zip of it.
 pub(crate) fn provider_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.trim_start_matches(PREFIX)
@@ -126,7 +131,7 @@ pub(crate) fn provider_name(path: &Path) -> String {
         .to_owned()
 }
 
-/// The platform that a provider's directory or zip is named for.
+/// Returns the platform that a provider's directory or zip is named for.
 pub(crate) fn stated_platform(path: &Path) -> Option<String> {
     let name = if path.extension().is_some_and(|extension| extension == "zip") {
         path.file_stem()
@@ -134,48 +139,11 @@ pub(crate) fn stated_platform(path: &Path) -> Option<String> {
         path.parent()?.file_name()
     };
     let mut parts = name?.to_str()?.rsplit('_');
-    let (arch, os) = (parts.next()?, parts.next()?);
+    let arch = parts.next()?;
+    let os = parts.next()?;
     [
         "linux", "darwin", "windows", "freebsd", "openbsd", "solaris",
     ]
     .contains(&os)
     .then(|| format!("{os}_{arch}"))
-}
-
-/// Sorted. Links are followed, since a package is often one. What cannot be listed goes into `unread`.
-pub(crate) fn files_under(
-    top: &Path,
-    depth: usize,
-    wanted: impl Fn(&Path) -> bool,
-    unread: &mut Vec<String>,
-) -> Vec<PathBuf> {
-    let (mut found, mut to_visit, mut seen) = (Vec::new(), vec![(top.to_owned(), depth)], 0);
-    while let Some((folder, depth)) = to_visit.pop() {
-        if seen > MOST_ENTRIES {
-            unread.push(format!("{} has more than the limit of {MOST_ENTRIES} entries: name a module or a cache in it.", top.display()));
-            break;
-        }
-        let entries = match fs_err::read_dir(folder) {
-            Ok(entries) => entries,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                continue;
-            }
-            Err(error) => {
-                unread.push(error.to_string());
-                continue;
-            }
-        };
-        for path in entries.flatten().map(|entry| entry.path()) {
-            seen += 1;
-            if !path.is_dir() {
-                found.extend(wanted(&path).then_some(path));
-            } else if depth > 0 && !path.ends_with(".git") && !path.ends_with("node_modules") {
-                to_visit.push((path, depth - 1));
-            }
-        }
-    }
-    found.sort();
-    found
 }

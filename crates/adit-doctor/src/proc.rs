@@ -13,17 +13,19 @@ const WAITID: u32 = if cfg!(target_arch = "x86_64") {
 const BY_ID: u32 = 1;
 const BY_DESCRIPTOR: u32 = 3;
 
+/// One of a process's open files.
 pub(crate) struct Descriptor {
     pub number: u32,
     /// A path, or `pipe:[INODE]`.
     pub target: PathBuf,
 }
 
+/// Returns the id of every process.
 pub(crate) fn all() -> impl Iterator<Item = u32> {
     numbers("/proc".into())
 }
 
-/// Another user's are hidden without privilege.
+/// Returns a process's open files. Another user's are hidden without privilege.
 pub(crate) fn descriptors(process: u32) -> impl Iterator<Item = Descriptor> {
     let folder = PathBuf::from(format!("/proc/{process}/fd"));
     numbers(folder.clone()).filter_map(move |number| {
@@ -34,6 +36,7 @@ pub(crate) fn descriptors(process: u32) -> impl Iterator<Item = Descriptor> {
     })
 }
 
+/// Returns whether the process may write to the descriptor.
 pub(crate) fn is_for_writing(process: u32, descriptor: &Descriptor) -> bool {
     let info = fs::read_to_string(format!("/proc/{process}/fdinfo/{}", descriptor.number))
         .unwrap_or_default();
@@ -43,6 +46,7 @@ pub(crate) fn is_for_writing(process: u32, descriptor: &Descriptor) -> bool {
     flags.is_some_and(|flags| flags & 3 != 0)
 }
 
+/// Returns a process that has the file open for writing.
 pub(crate) fn writer_of(path: &Path) -> Option<u32> {
     let path = path.canonicalize().ok()?;
     all().find(|&process| {
@@ -51,13 +55,14 @@ pub(crate) fn writer_of(path: &Path) -> Option<u32> {
     })
 }
 
-/// Its name and its parent.
+/// Returns a process's name and its parent.
 pub(crate) fn status(process: u32) -> Option<(String, u32)> {
     let status = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
     let (name, rest) = status.split_once('(')?.1.rsplit_once(") ")?;
     Some((name.to_owned(), rest.split(' ').nth(1)?.parse().ok()?))
 }
 
+/// Returns the start of a process's command line, for a message.
 pub(crate) fn command_line(process: u32) -> String {
     let bytes = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
     String::from_utf8_lossy(&bytes)
@@ -68,22 +73,24 @@ pub(crate) fn command_line(process: u32) -> String {
         .collect()
 }
 
-/// Itself, its parent, and so on.
+/// Returns the process, its parent, and so on.
 pub(crate) fn lineage(process: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(process), |process| Some(status(*process)?.1)).take(100)
 }
 
+/// Returns whether the process was started with this environment variable.
 pub(crate) fn has_variable(process: u32, name: &str) -> bool {
     let all = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
     all.split(|byte| *byte == 0)
         .any(|pair| pair.starts_with(format!("{name}=").as_bytes()))
 }
 
+/// Returns whether the process is the first of its container.
 pub(crate) fn is_init(process: u32) -> bool {
     own_id(process) == Some(1)
 }
 
-/// The children that its threads are waiting for. `None` if that is hidden.
+/// Returns the children that the process's threads are waiting for, or `None` if that is hidden.
 pub(crate) fn awaited(process: u32) -> Option<Vec<u32>> {
     let awaited = |&[call, kind, id]: &[u32; 3]| match (call, kind) {
         (WAITID, BY_ID) => all().find(|child| {
@@ -96,6 +103,7 @@ pub(crate) fn awaited(process: u32) -> Option<Vec<u32>> {
     Some(system_calls(process)?.iter().filter_map(awaited).collect())
 }
 
+/// Returns whether one of the process's threads is blocked in a read of stdin.
 pub(crate) fn is_reading_stdin(process: u32) -> bool {
     system_calls(process).is_some_and(|calls| calls.iter().any(|call| matches!(call, [READ, 0, _])))
 }
@@ -124,19 +132,19 @@ fn system_calls(process: u32) -> Option<Vec<[u32; 3]>> {
     )
 }
 
-/// Its id in its own container.
+/// Returns the id that the process has in its own container.
 fn own_id(process: u32) -> Option<u32> {
     last_number(&format!("/proc/{process}/status"), "NSpid:")
 }
 
-/// How many processes of this container or job the kernel has killed for lack of memory.
+/// Returns how many processes of this container or job the kernel has killed for lack of memory.
 pub(crate) fn memory_kills() -> Option<u32> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
     let group = groups.lines().find_map(|line| line.strip_prefix("0::"))?;
     last_number(&format!("/sys/fs/cgroup{group}/memory.events"), "oom_kill ")
 }
 
-/// Of the line that starts with `label`.
+/// Returns the last number on the line that starts with `label`.
 fn last_number(file: &str, label: &str) -> Option<u32> {
     let text = fs::read_to_string(file).ok()?;
     text.lines()

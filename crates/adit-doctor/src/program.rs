@@ -4,19 +4,21 @@ use std::path::PathBuf;
 
 use crate::blob::Blob;
 use crate::elf::{Elf, Symbols, dotted};
-use crate::format::{Format, HEAD, Platform};
+use crate::format::{Format, HEAD_LENGTH, Platform};
 use crate::loader::{self, Place};
 use crate::{Cause, Finding, Report, System, host, nested, scripts};
 
-const DEEPEST: usize = 3;
-const MOST_NESTED: usize = 100;
-/// For all that is inflated out of one file.
-pub(crate) const MOST_INFLATED: u64 = 2 << 30;
-/// No real program packs tighter. Checking this refuses a bomb at once.
-pub(crate) const HIGHEST_RATIO: u64 = 100;
+const MAX_DEPTH: usize = 3;
+const MAX_NESTED: usize = 100;
+/// The most bytes that are inflated out of one file in all.
+pub(crate) const MAX_INFLATED: u64 = 2 << 30;
+/// The most that a stream may grow when it is inflated. No real program packs tighter, so a bomb is
+/// refused at once.
+pub(crate) const MAX_RATIO: u64 = 100;
 
+/// A file that is meant to be run.
 pub(crate) struct Program {
-    /// For a nested one, its parents' names too.
+    /// Its name for messages. For a nested one, this has its parents' names too.
     pub name: String,
     pub blob: Blob,
     /// Its directory on this computer, for `$ORIGIN`.
@@ -24,6 +26,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    /// Creates a program that has no directory, as a nested one does not.
     pub fn new(name: String, blob: Blob) -> Self {
         Self {
             name,
@@ -42,6 +45,7 @@ struct Examiner<'a> {
     glibc: Option<Vec<u32>>,
 }
 
+/// Reports why the program, or one inside it, would not start on `system`.
 pub(crate) fn check(program: &Program, system: &System, report: &mut Report) {
     let before = report.findings.len();
     let mut examiner = Examiner {
@@ -88,7 +92,7 @@ pub(crate) fn check(program: &Program, system: &System, report: &mut Report) {
 impl Examiner<'_> {
     fn examine(&mut self, program: &Program, depth: usize) {
         let Program { name, blob, origin } = program;
-        let format = match blob.head(HEAD) {
+        let format = match blob.head(HEAD_LENGTH) {
             Ok(head) => Format::of(&head),
             Err(error) => return self.report.unchecked.push(format!("{name}: {error}")),
         };
@@ -176,12 +180,13 @@ impl Examiner<'_> {
         elf: Option<&Elf>,
         depth: usize,
     ) -> std::io::Result<()> {
-        let (mut foreign, mut has_native) = (None, false);
+        let mut foreign = None;
+        let mut has_native = false;
         for inner in nested::find(&program.blob, elf)? {
             self.nested += 1;
-            if depth == DEEPEST || self.nested > MOST_NESTED {
+            if depth == MAX_DEPTH || self.nested > MAX_NESTED {
                 return Err(std::io::Error::other(format!(
-                    "it passes the limit of {MOST_NESTED} nested programs, {DEEPEST} deep"
+                    "it passes the limit of {MAX_NESTED} nested programs, {MAX_DEPTH} deep"
                 )));
             }
             let name = format!(
@@ -192,21 +197,24 @@ impl Examiner<'_> {
                     .unwrap_or_else(|| format!("the program at byte {}", inner.offset))
             );
             let limit =
-                (MOST_INFLATED - self.inflated).min((inner.blob.len * HIGHEST_RATIO).max(16 << 20));
-            let blob = match if inner.is_gzipped {
+                (MAX_INFLATED - self.inflated).min((inner.blob.len * MAX_RATIO).max(16 << 20));
+            let unpacked = if inner.is_gzipped {
                 Blob::collect(inner.blob.inflater(), limit)
             } else {
                 Ok(inner.blob)
-            } {
+            };
+            let blob = match unpacked {
                 Ok(blob) => blob,
                 Err(error) => {
-                    self.inflated += limit.min(MOST_INFLATED / 4);
+                    self.inflated += limit.min(MAX_INFLATED / 4);
                     self.report.unchecked.push(format!("{name}: {error}"));
                     continue;
                 }
             };
-            self.inflated += if inner.is_gzipped { blob.len } else { 0 };
-            match Format::of(&blob.head(HEAD)?).platform() {
+            if inner.is_gzipped {
+                self.inflated += blob.len;
+            }
+            match Format::of(&blob.head(HEAD_LENGTH)?).platform() {
                 Some(platform) if !self.system.platform.runs(platform) => {
                     foreign = Some((name, platform))
                 }

@@ -7,14 +7,16 @@ use serde::Serialize;
 
 use crate::{Cause, System, proc};
 
+/// The result of an examination.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
-    /// Likeliest first.
+    /// The faults that were found, with the likeliest first.
     pub findings: Vec<Finding>,
     /// What could not be read or judged. With any, nothing may be called healthy.
     pub unchecked: Vec<String>,
-    /// Worth knowing, and no fault.
+    /// Facts that are worth knowing and are no fault.
     pub notes: Vec<String>,
+    /// The repairs that were made.
     pub fixed: Vec<String>,
     /// How many programs were examined.
     pub checked: usize,
@@ -23,29 +25,39 @@ pub struct Report {
     pub is_for_other_platform: bool,
 }
 
+/// One fault, with its evidence and its fix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
+    /// What is wrong.
     pub cause: Cause,
+    /// Whether the evidence proves it.
     pub certainty: Certainty,
+    /// The file or folder that it concerns.
     pub file: Option<String>,
+    /// What was seen, in whole sentences.
     pub evidence: String,
     /// How to confirm a guess that was made from a log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to_tell: Option<&'static str>,
+    /// What the user should do.
     pub fix: String,
     /// A file that only needs its execute bit.
     #[serde(skip)]
     pub(crate) repairable: Option<PathBuf>,
 }
 
+/// How sure a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Certainty {
+    /// The evidence allows no other cause.
     Proved,
+    /// The evidence fits this cause among others.
     Possible,
 }
 
 impl Finding {
+    /// Creates a proved finding with the cause's usual fix.
     pub(crate) fn new(cause: Cause, evidence: impl Into<String>) -> Self {
         Self {
             cause,
@@ -58,16 +70,19 @@ impl Finding {
         }
     }
 
+    /// Marks it as a guess.
     pub(crate) fn possible(mut self) -> Self {
         self.certainty = Certainty::Possible;
         self
     }
 
+    /// Names the file that it concerns.
     pub(crate) fn at(mut self, file: impl std::fmt::Display) -> Self {
         self.file = Some(file.to_string());
         self
     }
 
+    /// Replaces the usual fix by a more exact one.
     pub(crate) fn fix(mut self, fix: impl Into<String>) -> Self {
         self.fix = fix.into();
         self
@@ -75,6 +90,7 @@ impl Finding {
 }
 
 impl Report {
+    /// Adds a finding unless it is a repeat, and keeps proved ones before guesses.
     pub(crate) fn add(&mut self, finding: Finding) {
         if !self.findings.contains(&finding) {
             let place = self
@@ -84,11 +100,11 @@ impl Report {
         }
     }
 
+    /// Adds another report's findings, notes and unchecked items to this one.
     pub fn merge(&mut self, other: Self) {
-        other
-            .findings
-            .into_iter()
-            .for_each(|finding| self.add(finding));
+        for finding in other.findings {
+            self.add(finding);
+        }
         self.unchecked.extend(other.unchecked);
         self.notes.extend(other.notes);
     }

@@ -6,13 +6,15 @@ use memchr::memmem;
 
 use crate::blob::Blob;
 use crate::elf::{Elf, Symbols};
-use crate::format::{Format, HEAD};
+use crate::format::{Format, HEAD_LENGTH};
 use crate::loader::{self, Place};
-use crate::places::files_under;
+use crate::walk::files_under;
 use crate::{Cause, Finding, Report, System, host};
 
-const MOST_READ: usize = 1 << 20;
+const MAX_READ_LENGTH: usize = 1 << 20;
 
+/// Checks the scripts that a module names for line endings, and for a missing
+/// session-manager-plugin.
 pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
     let has_extension =
         |path: &Path, wanted: &str| path.extension().is_some_and(|own| own == wanted);
@@ -31,7 +33,7 @@ pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
     });
 
     for (path, text) in &scripts {
-        if let Format::Script(line) = Format::of(&text[..text.len().min(HEAD)])
+        if let Format::Script(line) = Format::of(&text[..text.len().min(HEAD_LENGTH)])
             && let Some(finding) = carriage_return(&line)
         {
             report.add(finding.at(path.display()));
@@ -51,7 +53,8 @@ pub(crate) fn check(module: &Path, system: &System, report: &mut Report) {
     }
 }
 
-/// Terraform itself says so if it cannot read one of these.
+/// Reads the wanted files. One that cannot be read is left out, since Terraform itself reports
+/// that.
 fn read_all(
     module: &Path,
     depth: usize,
@@ -59,11 +62,16 @@ fn read_all(
 ) -> Vec<(PathBuf, Vec<u8>)> {
     files_under(module, depth, is_wanted, &mut Vec::new())
         .into_iter()
-        .filter_map(|path| Some((path.clone(), Blob::open(&path).ok()?.head(MOST_READ).ok()?)))
+        .filter_map(|path| {
+            Some((
+                path.clone(),
+                Blob::open(&path).ok()?.head(MAX_READ_LENGTH).ok()?,
+            ))
+        })
         .collect()
 }
 
-/// Whether the kernel would find an interpreter in `line`, which is what follows `#!`.
+/// Returns why the kernel would not start the interpreter in `line`, which is what follows `#!`.
 pub(crate) fn check_first_line(line: &[u8], system: &System) -> Option<Finding> {
     if let Some(finding) = carriage_return(line) {
         return Some(finding);
@@ -111,7 +119,7 @@ fn check_interpreter(path: &Path, system: &System) -> Option<Finding> {
         );
     }
     let blob = system.open(path)?;
-    let Format::Elf(platform) = Format::of(&blob.head(HEAD).ok()?) else {
+    let Format::Elf(platform) = Format::of(&blob.head(HEAD_LENGTH).ok()?) else {
         return None;
     };
     let origin = Place::InSystem(system.resolve(path)?.parent()?.to_owned());

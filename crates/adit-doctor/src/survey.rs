@@ -7,12 +7,12 @@ use adit_core::{Error, Result};
 
 use crate::blob::Blob;
 use crate::lock::{self, Locked};
-use crate::places::{
-    self, PREFIX, Settings, files_under, is_provider, provider_name, stated_platform,
-};
-use crate::program::{self, HIGHEST_RATIO, MOST_INFLATED, Program};
+use crate::places::{self, PREFIX, Settings, is_provider, provider_name, stated_platform};
+use crate::program::{self, MAX_INFLATED, MAX_RATIO, Program};
+use crate::walk::files_under;
 use crate::{Cause, Finding, Report, System, host, scripts};
 
+/// The state of one examination.
 struct Survey<'s> {
     system: &'s System,
     report: Report,
@@ -23,7 +23,8 @@ struct Survey<'s> {
     foreign: BTreeMap<String, PathBuf>,
 }
 
-/// `path` is a working directory, a cache or mirror, an executable, or a provider's zip.
+/// Reports why the providers at `path` would not start on `system`. The path is a working
+/// directory, a cache or mirror, an executable, or a provider's zip.
 pub fn examine(path: &Path, system: &System) -> Result<Report> {
     fs_err::metadata(path).map_err(|error| Error::caused("cannot examine it", &error))?;
     let mut survey = Survey {
@@ -77,12 +78,16 @@ impl Survey<'_> {
         scripts::check(folder, self.system, &mut self.report);
     }
 
-    /// A cache, a mirror or a repository of modules. Without a lock file nothing says which providers matter.
+    /// Examines a cache, a mirror or a repository of modules. Without a lock file nothing says
+    /// which providers matter, so it takes all.
     fn tree(&mut self, folder: &Path, settings: &Settings) {
-        let (mut modules, mut loose) = (BTreeSet::new(), Vec::new());
+        let mut modules = BTreeSet::new();
+        let mut loose = Vec::new();
         for file in files_under(folder, 12, is_provider, &mut self.report.unchecked) {
             match places::module_of(&file).filter(|module| module.starts_with(folder)) {
-                Some(module) => drop(modules.insert(module)),
+                Some(module) => {
+                    modules.insert(module);
+                }
                 None => loose.push(file),
             }
         }
@@ -92,7 +97,7 @@ impl Survey<'_> {
         self.all(loose);
     }
 
-    /// Returns whether it has a lock file.
+    /// Examines a module's providers, and returns whether it has a lock file.
     fn module(&mut self, folder: &Path, data: &Path, settings: &Settings) -> bool {
         let lock_file = folder.join(".terraform.lock.hcl");
         let has_lock = lock_file.exists();
@@ -118,7 +123,8 @@ impl Survey<'_> {
         has_lock
     }
 
-    /// A verdict on some of the providers must not pass for one on all.
+    /// Names the providers that have no package for the system, so that a verdict on some does not
+    /// pass for one on all.
     fn report_other_platforms(&mut self) {
         let platform = self.system.platform;
         self.foreign.retain(|name, _| !self.native.contains(name));
@@ -193,7 +199,8 @@ impl Survey<'_> {
         let finding = match lock::checksum(&package) {
             _ if !package.is_dir() && !self.system.is_host => {
                 let name = address.rsplit('/').next().unwrap_or(address);
-                return drop(self.foreign.insert(name.to_owned(), package));
+                self.foreign.insert(name.to_owned(), package);
+                return;
             }
             _ if package.is_symlink() && !package.exists() => {
                 Finding::new(Cause::PackageMissing, format!("It is a link to {}, which is not there.", package.read_link().unwrap_or_default().display()))
@@ -291,10 +298,8 @@ impl Survey<'_> {
             let entry = archive.by_index(index)?;
             let inner = String::from_utf8_lossy(entry.name_raw()).into_owned();
             if inner.starts_with(PREFIX) && is_provider(inner.as_ref()) {
-                let program = Blob::collect(
-                    entry,
-                    (blob.len * HIGHEST_RATIO).clamp(16 << 20, MOST_INFLATED),
-                )?;
+                let program =
+                    Blob::collect(entry, (blob.len * MAX_RATIO).clamp(16 << 20, MAX_INFLATED))?;
                 program::check(
                     &Program::new(format!("{name} > {inner}"), program),
                     self.system,

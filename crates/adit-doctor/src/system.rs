@@ -5,12 +5,13 @@ use std::path::{Component, Path, PathBuf};
 use adit_core::{Error, Result};
 
 use crate::blob::Blob;
-use crate::format::{Format, HEAD, Platform};
+use crate::format::{Format, HEAD_LENGTH, Platform};
 use crate::image::{Image, Node};
 
-/// As in Linux.
-const MOST_LINKS: usize = 40;
+/// How many links one path may go through, as in Linux.
+const MAX_LINKS: usize = 40;
 
+/// The files and the platform that a program would start on.
 pub struct System {
     files: Files,
     pub(crate) platform: Platform,
@@ -23,6 +24,7 @@ enum Files {
 }
 
 impl System {
+    /// Returns this computer.
     pub fn host() -> Self {
         Self {
             files: Files::Directory("/".into()),
@@ -31,7 +33,7 @@ impl System {
         }
     }
 
-    /// A directory, or a tar from `docker export` or `docker save`.
+    /// Opens another system: a directory, or a tar from `docker export` or `docker save`.
     pub fn at(root: &Path) -> Result<Self> {
         let read = || Image::read(&Blob::open(root)?);
         let files = if root.is_dir() {
@@ -67,21 +69,23 @@ impl System {
             "/lib64/ld-linux-x86-64.so.2",
             "/lib/ld-musl-x86_64.so.1",
         ];
-        let seen = witnesses
-            .into_iter()
-            .find_map(|path| Format::of(&system.open(path.as_ref())?.head(HEAD).ok()?).platform());
+        let seen = witnesses.into_iter().find_map(|path| {
+            Format::of(&system.open(path.as_ref())?.head(HEAD_LENGTH).ok()?).platform()
+        });
         system.platform = seen.unwrap_or(system.platform);
         Ok(system)
     }
 
-    /// As an image made from scratch is, and a directory that was given by mistake.
+    /// Returns whether it lacks the usual folders, as an image made from scratch does, and a
+    /// directory that was given by mistake.
     pub(crate) fn is_bare(&self) -> bool {
         ["/bin", "/lib", "/usr"]
             .iter()
             .all(|folder| self.resolve(folder.as_ref()).is_none())
     }
 
-    /// Follows links, which never lead out of the root: `/` and `..` both stop at its top.
+    /// Returns the path without links, if it exists. Links never lead out of the root: `/` and `..`
+    /// both stop at its top.
     pub(crate) fn resolve(&self, path: &Path) -> Option<PathBuf> {
         let parts = |path: &Path| {
             path.components()
@@ -94,16 +98,20 @@ impl System {
         } else {
             path.to_owned()
         };
-        let (mut resolved, mut to_go, mut links) = (PathBuf::from("/"), parts(&start), 0);
-        while let Some(part) = to_go.pop() {
+        let mut resolved = PathBuf::from("/");
+        let mut remaining = parts(&start);
+        let mut links = 0;
+        while let Some(part) = remaining.pop() {
             match part.components().next()? {
                 Component::RootDir => resolved = "/".into(),
-                Component::ParentDir => drop(resolved.pop()),
+                Component::ParentDir => {
+                    resolved.pop();
+                }
                 Component::Normal(name) => match self.link_at(&resolved.join(name)).ok()? {
-                    Some(_) if links == MOST_LINKS => return None,
+                    Some(_) if links == MAX_LINKS => return None,
                     Some(target) => {
                         links += 1;
-                        to_go.extend(parts(&target));
+                        remaining.extend(parts(&target));
                     }
                     None => resolved.push(name),
                 },
@@ -113,6 +121,7 @@ impl System {
         Some(resolved)
     }
 
+    /// Opens a regular file in the system.
     pub(crate) fn open(&self, path: &Path) -> Option<Blob> {
         let path = self.resolve(path)?;
         match &self.files {
@@ -124,18 +133,21 @@ impl System {
         }
     }
 
+    /// Returns the first 16 MiB of a file in the system.
     pub(crate) fn read(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         self.open(path.as_ref())?.head(16 << 20).ok()
     }
 
+    /// Returns whether a program is on PATH, or in the usual folders of another system.
     pub(crate) fn has_command(&self, name: &str) -> bool {
-        let usual = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        let default_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
         let path = std::env::var_os("PATH")
             .filter(|_| self.is_host)
-            .unwrap_or(usual.into());
+            .unwrap_or(default_path.into());
         std::env::split_paths(&path).any(|folder| self.resolve(&folder.join(name)).is_some())
     }
 
+    /// Returns the family that `os-release` names.
     pub(crate) fn distribution(&self) -> Distribution {
         let release = self
             .read("/etc/os-release")
@@ -164,7 +176,8 @@ impl System {
         }
     }
 
-    /// `Ok(None)` for something that is there and is no link.
+    /// Returns a link's target, `None` for something that is no link, and an error if nothing is
+    /// there.
     fn link_at(&self, path: &Path) -> Result<Option<PathBuf>, ()> {
         match &self.files {
             Files::Directory(root) => {
@@ -181,6 +194,7 @@ impl System {
     }
 }
 
+/// A family of Linux distributions that install packages in the same way.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Distribution {
     Alpine,

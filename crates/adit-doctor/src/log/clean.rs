@@ -10,6 +10,7 @@ pub(super) const PIECE_LENGTH: usize = 256 << 10;
 /// How much of a file is looked at to tell whether it can be a log.
 const START_LENGTH: u64 = 1024;
 const MAX_WRAPPER_LENGTH: usize = 200;
+const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 
 /// Colour codes, also as JSON, `cat -v` and some CI pages spell them.
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
@@ -108,6 +109,10 @@ fn clean(text: &str, wrapper: &mut String) -> String {
     let mut text = COLOUR.replace_all(text, "");
     if !text.contains('\n') && text.matches('\r').nth(1).is_some() {
         text = text.replace('\r', "\n").into();
+    }
+    // A web page or a chat program keeps a log's spaces by making them no-break ones.
+    if NO_BREAK_SPACES.iter().any(|space| text.contains(*space)) {
+        text = text.replace(NO_BREAK_SPACES, " ").into();
     }
     let mut plain = String::with_capacity(text.len());
     for line in text.split_inclusive('\n') {

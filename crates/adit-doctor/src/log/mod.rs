@@ -13,10 +13,11 @@ use self::clean::Pieces;
 use self::rules::{RULES, Rule, Sign};
 use crate::{Cause, Certainty, Finding, Report};
 
-/// Longer than any message, so that one which spans two pieces is whole in the second.
+/// How much of one piece is searched again with the next. It is longer than any message, so one
+/// that spans two pieces is found.
 const OVERLAP: usize = 8 << 10;
-const MOST_FINDINGS: usize = 8;
-const MOST_PROVISIONERS: usize = 10_000;
+const MAX_FINDINGS: usize = 8;
+const MAX_PROVISIONERS: usize = 10_000;
 
 static PATTERNS: LazyLock<(RegexSet, Vec<Regex>)> = LazyLock::new(|| {
     // Terraform wraps its messages at any space.
@@ -35,6 +36,8 @@ static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?m)(?::\x20(Provisioning with|Still creating|Still destroying|Creation complete|Destruction complete)|\x20\(local-exec\): )(.{0,14})").expect("it is valid")
 });
 
+/// Reports the causes that a log proves or suggests. The log is UTF-8, or UTF-16 with a byte-order
+/// mark, and may be damaged.
 pub fn read_log(log: impl Read) -> io::Result<Report> {
     let mut pieces = Pieces::new(adit_core::text::reader(log))?;
     let mut window = String::new();
@@ -78,13 +81,15 @@ fn follow_provisioners(text: &str, provisioners: &mut BTreeMap<String, bool>) {
     for found in PROGRESS.captures_iter(text) {
         let resource = address_before(&text[..found.get_match().start()]).to_owned();
         match found.get(1).map(|event| event.as_str()) {
-            Some("Still creating" | "Still destroying") => drop(
-                provisioners
-                    .get_mut(&resource)
-                    .map(|is_stalled| *is_stalled = true),
-            ),
-            Some(_) if !found[2].contains("local-exec") => drop(provisioners.remove(&resource)),
-            _ if provisioners.len() < MOST_PROVISIONERS => {
+            Some("Still creating" | "Still destroying") => {
+                if let Some(is_stalled) = provisioners.get_mut(&resource) {
+                    *is_stalled = true;
+                }
+            }
+            Some(_) if !found[2].contains("local-exec") => {
+                provisioners.remove(&resource);
+            }
+            _ if provisioners.len() < MAX_PROVISIONERS => {
                 provisioners.entry(resource).or_insert(false);
             }
             _ => {}
@@ -95,7 +100,8 @@ fn follow_provisioners(text: &str, provisioners: &mut BTreeMap<String, bool>) {
     }
 }
 
-/// The resource address that `text` ends with. A key in brackets may hold spaces and quotes.
+/// Returns the resource address that `text` ends with. A key in brackets may hold spaces and
+/// quotes.
 fn address_before(text: &str) -> &str {
     let text = &text[text.floor_char_boundary(text.len().saturating_sub(300))..];
     let mut is_in_key = false;
@@ -146,7 +152,8 @@ fn guess(cause: Cause, evidence: &str) -> Finding {
     }
 }
 
-/// A general message adds nothing once a specific one has proved one of its causes.
+/// Merges the rules' findings. A general message adds nothing once a specific one has proved one of
+/// its causes.
 fn rank(groups: Vec<Vec<Finding>>) -> Report {
     let proved: Vec<Cause> = groups
         .iter()
@@ -169,7 +176,7 @@ fn rank(groups: Vec<Vec<Finding>>) -> Report {
             report.add(finding);
         }
     }
-    report.findings.truncate(MOST_FINDINGS);
+    report.findings.truncate(MAX_FINDINGS);
     report
 }
 
@@ -205,6 +212,7 @@ mod tests {
             each_line("runner_1  | Γöé ", "\n").into_bytes(),
             each_line("> ", "\n").into_bytes(),
             each_line("", "\r").into_bytes(),
+            WRAPPED.replace(' ', "\u{a0}").into_bytes(),
             serde_json::json!({"@message": each_line("\x1b[31m", "\n")})
                 .to_string()
                 .into_bytes(),

@@ -10,16 +10,18 @@ use crate::Cause::{
     TmpdirUnusable, TruncatedBinary, WaitingForInput, WrongPlatform,
 };
 
+/// A message to look for, and what it means.
 pub(super) struct Rule {
     pub pattern: &'static str,
     pub sign: Sign,
-    /// Is given the match, and the text around it.
+    /// Decides whether a match counts, given the match and the text around it.
     pub confirm: fn(&Captures<'_>, &str) -> bool,
 }
 
+/// What a message says about the cause.
 pub(super) enum Sign {
     Proves(Cause),
-    /// Likeliest first.
+    /// The possible causes, with the likeliest first.
     Suggests(&'static [Cause]),
 }
 
@@ -39,7 +41,7 @@ const fn suggests(pattern: &'static str, causes: &'static [Cause]) -> Rule {
     }
 }
 
-/// A provider that exits before its handshake.
+/// The causes that make a provider exit before its handshake.
 const SILENT_EXIT: &[Cause] = &[
     LibraryMissing,
     LibcTooOld,
@@ -51,6 +53,7 @@ const SILENT_EXIT: &[Cause] = &[
     LoaderStub,
 ];
 
+/// All rules, with the most telling first.
 pub(super) const RULES: &[Rule] = &[
     proves(
         r"version [`'\x22](GLIBC|GLIBCXX|CXXABI)_[0-9a-z_.]+['\x22] not found",
