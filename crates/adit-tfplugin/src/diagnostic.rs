@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-const MOST_WARNINGS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
+/// An error or a warning for Terraform to show.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub(crate) is_error: bool,
@@ -15,6 +16,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// Creates an error from its heading and the text below that.
     pub fn error(summary: impl Into<String>, detail: impl Into<String>) -> Self {
         Self {
             is_error: true,
@@ -36,15 +38,16 @@ impl Diagnostic {
 pub struct Warnings(Arc<Mutex<Vec<Diagnostic>>>);
 
 impl Warnings {
-    /// Repeats are dropped.
+    /// Adds a diagnostic as a warning. Repeats are dropped, and so is any past the twentieth.
     pub fn push(&self, mut warning: Diagnostic) {
         warning.is_error = false;
         let mut all = self.0.lock();
-        if all.len() < MOST_WARNINGS && !all.contains(&warning) {
+        if all.len() < MAX_WARNINGS && !all.contains(&warning) {
             all.push(warning);
         }
     }
 
+    /// Removes and returns the warnings so far.
     pub fn take(&self) -> Vec<Diagnostic> {
         std::mem::take(&mut self.0.lock())
     }

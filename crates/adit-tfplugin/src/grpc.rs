@@ -11,12 +11,12 @@ use tonic::codec::{Codec, EncodeBody, SingleMessageCompressionOverride, Streamin
 use tonic_prost::ProstCodec;
 
 use crate::messages::Empty;
-use crate::{Kind, Provider, Server};
+use crate::{Provider, Server};
 
-/// As in Terraform's own SDK.
-const LARGEST_MESSAGE: usize = 256 << 20;
+/// The largest request that is accepted, as in Terraform's own SDK.
+const MAX_MESSAGE_SIZE: usize = 256 << 20;
 
-/// Cancels `done` when Terraform has asked the provider to exit.
+/// Answers one gRPC call, and cancels `done` when Terraform has asked the provider to exit.
 pub(crate) async fn route<P: Provider>(
     server: &Server<P>,
     request: http::Request<Incoming>,
@@ -37,13 +37,13 @@ pub(crate) async fn route<P: Provider>(
         }
         "ValidateDataResourceConfig" => {
             unary(request, |message| {
-                ready(server.validate_reader(Kind::DataSource, &message))
+                ready(server.validate_data_source(&message))
             })
             .await
         }
         "ValidateEphemeralResourceConfig" => {
             unary(request, |message| {
-                ready(server.validate_reader(Kind::Ephemeral, &message))
+                ready(server.validate_ephemeral(&message))
             })
             .await
         }
@@ -53,9 +53,7 @@ pub(crate) async fn route<P: Provider>(
         "ApplyResourceChange" => unary(request, |message| server.apply(message)).await,
         "ImportResourceState" => unary(request, |Empty {}| ready(Server::<P>::import())).await,
         "ReadDataSource" => unary(request, |message| server.read_data_source(message)).await,
-        "OpenEphemeralResource" => {
-            unary(request, |message| server.read(Kind::Ephemeral, message)).await
-        }
+        "OpenEphemeralResource" => unary(request, |message| server.open(message)).await,
         "CloseEphemeralResource" => unary(request, |message| server.close(message)).await,
         "StopProvider" => {
             server.provider.stop();
@@ -76,6 +74,7 @@ pub(crate) async fn route<P: Provider>(
     }
 }
 
+/// Decodes a call's one request, and encodes the response that `handle` gives.
 async fn unary<Q, R, F>(
     request: http::Request<Incoming>,
     handle: impl FnOnce(Q) -> F,
@@ -90,7 +89,7 @@ where
         codec.decoder(),
         request.into_body(),
         None,
-        Some(LARGEST_MESSAGE),
+        Some(MAX_MESSAGE_SIZE),
     );
     match messages.message().await {
         Ok(message) => respond(stream::iter([handle(message.unwrap_or_default()).await])),

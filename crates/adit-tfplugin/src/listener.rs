@@ -24,10 +24,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{Provider, Server, grpc, tls};
 
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
-/// For the reply to Shutdown to leave, if Terraform does not hang up first.
-const PARTING_TIME: Duration = Duration::from_millis(200);
+/// The time that the reply to Shutdown is given to leave, if Terraform does not hang up first.
+const SHUTDOWN_DELAY: Duration = Duration::from_millis(200);
 
-/// Whether Terraform started this process as a provider.
+/// Returns whether Terraform started this process as a provider.
 pub fn is_plugin_launch() -> bool {
     env::var("TF_PLUGIN_MAGIC_COOKIE").is_ok_and(|cookie| cookie == COOKIE)
 }
@@ -35,13 +35,12 @@ pub fn is_plugin_launch() -> bool {
 impl<P: Provider> Server<P> {
     /// Serves until Terraform says to stop, hangs up or dies, and cleans up in each case.
     pub async fn serve(self) -> io::Result<()> {
-        let (server, parent) = (Arc::new(self), parent_id());
+        let server = Arc::new(self);
+        let parent = parent_id();
         // Ctrl-C reaches the whole process group. Dying of it would leave the work in flight unrecorded.
         let _ignored = signal(SignalKind::interrupt())?;
-        let (mut terminate, mut hangup) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::hangup())?,
-        );
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
 
         let client = env::var("PLUGIN_CLIENT_CERT")
             .ok()
@@ -58,21 +57,25 @@ impl<P: Provider> Server<P> {
             STANDARD_NO_PAD.encode(certificate.as_deref().unwrap_or_default())
         )?;
 
-        let (done, hung_up) = (CancellationToken::new(), CancellationToken::new());
+        let done = CancellationToken::new();
+        let hung_up = CancellationToken::new();
         let mut parent_check = tokio::time::interval(Duration::from_millis(500));
-        let parting = async {
+        let shutting_down = async {
             done.cancelled().await;
-            tokio::time::sleep(PARTING_TIME).await;
+            tokio::time::sleep(SHUTDOWN_DELAY).await;
         };
-        let mut parting = std::pin::pin!(parting);
+        let mut shutting_down = std::pin::pin!(shutting_down);
         loop {
             tokio::select! {
-                Ok(stream) = listener.accept() => drop(tokio::spawn(connection(Arc::clone(&server), stream, tls.clone(), done.clone(), hung_up.clone()))),
+                Ok(stream) = listener.accept() => {
+                    let server = Arc::clone(&server);
+                    tokio::spawn(connection(server, stream, tls.clone(), done.clone(), hung_up.clone()));
+                }
                 _ = terminate.recv() => server.provider.stop(),
                 _ = hangup.recv() => server.provider.stop(),
                 _ = parent_check.tick() => if parent_id() != parent { break },
                 () = hung_up.cancelled() => break,
-                () = &mut parting => break,
+                () = &mut shutting_down => break,
             }
         }
         server.shutdown().await;
@@ -97,7 +100,8 @@ where
     // Only now is it known to be Terraform, whose hanging up is the end.
     let _on_exit = hung_up.drop_guard();
     let service = hyper::service::service_fn(move |request| {
-        let (server, done) = (Arc::clone(&server), done.clone());
+        let server = Arc::clone(&server);
+        let done = done.clone();
         async move { Ok::<_, Infallible>(grpc::route(&server, request, &done).await) }
     });
     let mut http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
@@ -116,8 +120,10 @@ enum Listener {
 }
 
 impl Listener {
-    /// A socket's path holds about 100 bytes, which a CI job's TMPDIR often exceeds. Where no folder
-    /// serves, a port does, provided that TLS guards it.
+    /// Listens on a socket, and returns its address for the handshake line.
+    ///
+    /// A socket's path holds about 100 bytes, which a CI job's TMPDIR often exceeds. Where no
+    /// folder serves, a port does, provided that TLS guards it.
     async fn bind(has_tls: bool) -> io::Result<(Self, String)> {
         let in_folder = |parent: PathBuf| -> io::Result<_> {
             let folder = tempfile::Builder::new()

@@ -8,6 +8,8 @@ use futures_util::future::BoxFuture;
 use crate::value::Value;
 use crate::{Attribute, Call, CreateError, Diagnostic, Found, Resource, Schema};
 
+/// A resource's state before a change, the state that is proposed or planned, and its
+/// configuration.
 pub(crate) struct Change {
     pub prior: Value,
     pub next: Value,
@@ -15,13 +17,14 @@ pub(crate) struct Change {
     pub private: Vec<u8>,
 }
 
-/// State can come back together with an error.
+/// What Terraform is to record. State can come back together with an error.
 pub(crate) struct Stored {
     pub state: Value,
     pub private: Vec<u8>,
     pub error: Option<Diagnostic>,
 }
 
+/// The planned state, and the arguments whose change replaces the resource.
 pub(crate) struct Plan {
     pub state: Value,
     pub replaced_by: Vec<&'static str>,
@@ -40,7 +43,7 @@ pub(crate) trait AnyResource<P>: Send + Sync {
         call: &'a Call<P>,
     ) -> BoxFuture<'a, Result<Stored, Diagnostic>>;
     fn plan<'a>(&self, change: Change, provider: &'a P) -> BoxFuture<'a, Result<Plan, Diagnostic>>;
-    /// After an error the prior state stands.
+    /// Creates, updates or deletes the resource. After an error the prior state stands.
     fn apply<'a>(
         &self,
         change: Change,
@@ -48,6 +51,7 @@ pub(crate) trait AnyResource<P>: Send + Sync {
     ) -> BoxFuture<'a, Result<Stored, Diagnostic>>;
 }
 
+/// Implements [`AnyResource`] for the resource type `T`.
 pub(crate) struct Erased<T>(pub PhantomData<T>);
 
 impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
@@ -93,7 +97,8 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
         call: &'a Call<P>,
     ) -> BoxFuture<'a, Result<Stored, Diagnostic>> {
         Box::pin(async move {
-            let (mut resource, mut private) = (T::from_value(state)?, read_private(&private)?);
+            let mut resource = T::from_value(state)?;
+            let mut private = read_private(&private)?;
             Ok(match resource.refresh(&mut private, call).await? {
                 Found::Present => stored(&resource, &private, None),
                 Found::Gone => nothing(),
@@ -136,13 +141,13 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
                 replaced_by.clear();
             }
             if has_work {
-                schema
-                    .names(Attribute::is_result)
-                    .for_each(|name| next.set(name, Value::Unknown));
+                for name in schema.names(Attribute::is_result) {
+                    next.set(name, Value::Unknown);
+                }
             }
-            schema
-                .names(|attribute| attribute.write_only)
-                .for_each(|name| next.set(name, Value::Null));
+            for name in schema.names(|attribute| attribute.write_only) {
+                next.set(name, Value::Null);
+            }
             Ok(Plan {
                 state: next,
                 replaced_by,
@@ -169,9 +174,9 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
             }
             // The plan left the results unknown exactly when there is work to do.
             let has_work = next.has_unknown();
-            T::schema()
-                .names(|attribute| attribute.write_only)
-                .for_each(|name| next.set(name, config.get(name).clone()));
+            for name in T::schema().names(|attribute| attribute.write_only) {
+                next.set(name, config.get(name).clone());
+            }
             let mut resource = T::from_value(next)?;
             resource.validate()?;
             if prior == Value::Null {

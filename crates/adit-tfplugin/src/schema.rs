@@ -4,12 +4,16 @@ use crate::Typed;
 
 /// A struct made by [`block!`](crate::block).
 pub trait Block: Typed + Send + Sync + 'static {
+    /// Returns the block's description and attributes.
     fn schema() -> Schema;
 }
 
+/// The description of a block, for Terraform and for the manual.
 #[derive(Clone, Debug)]
 pub struct Schema {
+    /// What the block is for, in Markdown.
     pub description: String,
+    /// Its attributes, in the order of their declaration.
     pub attributes: Vec<Attribute>,
 }
 
@@ -22,6 +26,7 @@ impl Schema {
         }
     }
 
+    /// Returns the names of the attributes that are wanted.
     pub(crate) fn names(
         &self,
         wanted: impl Fn(&Attribute) -> bool,
@@ -33,26 +38,34 @@ impl Schema {
     }
 }
 
+/// One argument or result of a block.
 #[derive(Clone, Debug, Default)]
 #[expect(
     clippy::struct_excessive_bools,
     reason = "they are the protocol's own flags, and independent"
 )]
 pub struct Attribute {
+    /// Its name in a configuration.
     pub name: &'static str,
+    /// What it means, in Markdown.
     pub description: String,
+    /// Its type, as Terraform's schemas spell it.
     pub type_json: serde_json::Value,
-    /// Set for a block that may be repeated.
+    /// The schema of a nested block, which may be repeated.
     pub nested: Option<Schema>,
+    /// Whether the configuration must give it.
     pub required: bool,
+    /// Whether the configuration may give it.
     pub optional: bool,
+    /// Whether the provider may set it.
     pub computed: bool,
+    /// Whether Terraform hides it in its output.
     pub sensitive: bool,
-    /// Reaches the provider, and neither plan nor state.
+    /// Whether it reaches only the provider, and neither plan nor state.
     pub write_only: bool,
-    /// Changing it does the resource's work again, in place.
+    /// Whether changing it does the resource's work again, in place.
     pub redo: bool,
-    /// Changing it destroys the resource and creates another.
+    /// Whether changing it destroys the resource and creates another.
     pub replace: bool,
 }
 
@@ -68,6 +81,7 @@ impl Attribute {
         }
     }
 
+    /// Returns whether only the provider sets it.
     pub(crate) fn is_result(&self) -> bool {
         self.computed && !self.optional
     }

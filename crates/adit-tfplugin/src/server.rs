@@ -15,13 +15,18 @@ use crate::{
     Block, Call, DataSource, Diagnostic, Ephemeral, Provider, Resource, Schema, Typed, Warnings,
 };
 
+/// The kind of block that a type is declared with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A `resource` block.
     Resource,
+    /// A `data` block.
     DataSource,
+    /// An `ephemeral` block.
     Ephemeral,
 }
 
+/// A provider with its types. Add the types, and then call [`serve`](Self::serve).
 pub struct Server<P> {
     pub(crate) provider: Arc<P>,
     resources: BTreeMap<&'static str, Box<dyn AnyResource<P>>>,
@@ -43,6 +48,7 @@ struct Reader<P> {
 }
 
 impl<P: Provider> Server<P> {
+    /// Creates a server that has no types yet.
     pub fn new(provider: P) -> Self {
         Self {
             provider: Arc::new(provider),
@@ -53,12 +59,14 @@ impl<P: Provider> Server<P> {
         }
     }
 
+    /// Adds a resource type.
     pub fn resource<T: Resource<P>>(mut self) -> Self {
         self.resources
             .insert(T::NAME, Box::new(Erased::<T>(PhantomData)));
         self
     }
 
+    /// Adds a data source type.
     pub fn data_source<T: DataSource<P>>(mut self) -> Self {
         let reader = Reader {
             schema: T::schema,
@@ -76,6 +84,7 @@ impl<P: Provider> Server<P> {
         self
     }
 
+    /// Adds an ephemeral resource type.
     pub fn ephemeral<T: Ephemeral<P>>(mut self) -> Self {
         let reader = Reader {
             schema: T::schema,
@@ -84,7 +93,8 @@ impl<P: Provider> Server<P> {
                 Box::pin(async move {
                     let mut ephemeral = T::from_value(config)?;
                     ephemeral.validate()?;
-                    let (open, mut result) = (ephemeral.open(call).await?, ephemeral.to_value());
+                    let open = ephemeral.open(call).await?;
+                    let mut result = ephemeral.to_value();
                     for name in T::schema().names(|attribute| attribute.computed && open.is_none())
                     {
                         if *result.get(name) == Value::Null {
@@ -102,6 +112,7 @@ impl<P: Provider> Server<P> {
         self
     }
 
+    /// Returns the kind, name and schema of every type, from which the manual is made.
     pub fn types(&self) -> impl Iterator<Item = (Kind, &'static str, Schema)> {
         let resources = self
             .resources
@@ -114,8 +125,9 @@ impl<P: Provider> Server<P> {
         )
     }
 
-    pub(crate) fn schemas(&self) -> wire::SchemaResponse {
-        let mut response = wire::SchemaResponse {
+    /// Answers GetProviderSchema.
+    pub(crate) fn schemas(&self) -> wire::GetProviderSchemaResponse {
+        let mut response = wire::GetProviderSchemaResponse {
             provider: Some(wire::Schema::new(&P::Config::schema(), 0)),
             ..Default::default()
         };
@@ -130,197 +142,268 @@ impl<P: Provider> Server<P> {
         response
     }
 
+    /// Answers ValidateProviderConfig.
     pub(crate) fn validate_provider(
-        request: &wire::ValidateProviderRequest,
-    ) -> wire::StateResponse {
+        request: &wire::ValidateProviderConfigRequest,
+    ) -> wire::ValidateProviderConfigResponse {
         let outcome = decode(request.config.as_ref())
             .and_then(P::Config::from_value)
             .and_then(|config| P::validate(&config));
-        wire::StateResponse {
-            diagnostics: diagnostics(&Warnings::default(), outcome.err()),
-            ..Default::default()
+        wire::ValidateProviderConfigResponse {
+            diagnostics: errors(outcome.err()),
         }
     }
 
-    pub(crate) fn configure(&self, request: &wire::ConfigRequest) -> wire::DiagnosticsResponse {
-        verdict(
-            decode(request.config.as_ref())
-                .and_then(P::Config::from_value)
-                .and_then(|config| self.provider.configure(config)),
-        )
+    /// Answers ConfigureProvider.
+    pub(crate) fn configure(
+        &self,
+        request: &wire::ConfigureProviderRequest,
+    ) -> wire::ConfigureProviderResponse {
+        let outcome = decode(request.config.as_ref())
+            .and_then(P::Config::from_value)
+            .and_then(|config| self.provider.configure(config));
+        wire::ConfigureProviderResponse {
+            diagnostics: errors(outcome.err()),
+        }
     }
 
+    /// Answers ValidateResourceConfig.
     pub(crate) fn validate_resource(
         &self,
-        request: &wire::ValidateResourceRequest,
-    ) -> wire::DiagnosticsResponse {
+        request: &wire::ValidateResourceConfigRequest,
+    ) -> wire::ValidateResourceConfigResponse {
         let write_only_allowed = request
             .capabilities
             .as_ref()
             .is_some_and(|capabilities| capabilities.write_only_allowed);
-        verdict(self.named(&request.name).and_then(|resource| {
+        let outcome = self.find_resource(&request.type_name).and_then(|resource| {
             resource.validate(decode(request.config.as_ref())?, write_only_allowed)
-        }))
+        });
+        wire::ValidateResourceConfigResponse {
+            diagnostics: errors(outcome.err()),
+        }
     }
 
-    pub(crate) fn validate_reader(
+    /// Answers ValidateDataResourceConfig.
+    pub(crate) fn validate_data_source(
         &self,
-        kind: Kind,
-        request: &wire::ConfigRequest,
-    ) -> wire::DiagnosticsResponse {
-        verdict(
-            self.reader(kind, &request.name)
-                .and_then(|reader| (reader.validate)(decode(request.config.as_ref())?)),
-        )
-    }
-
-    pub(crate) fn upgrade(&self, request: wire::UpgradeRequest) -> wire::StateResponse {
-        let state = wire::from_json(&request.raw.unwrap_or_default().json)
-            .map_err(|why| Diagnostic::error("The state cannot be read", why));
-        let (state, error) = split(
-            state.and_then(|state| self.named(&request.name)?.upgrade(state, request.version)),
+        request: &wire::ValidateDataResourceConfigRequest,
+    ) -> wire::ValidateDataResourceConfigResponse {
+        let outcome = self.validate_reader(
+            Kind::DataSource,
+            &request.type_name,
+            request.config.as_ref(),
         );
-        wire::StateResponse {
-            state: state.as_ref().map(Into::into),
-            diagnostics: diagnostics(&Warnings::default(), error),
-            private: Vec::new(),
+        wire::ValidateDataResourceConfigResponse {
+            diagnostics: errors(outcome.err()),
         }
     }
 
-    pub(crate) async fn refresh(&self, request: wire::ReadRequest) -> wire::StateResponse {
+    /// Answers ValidateEphemeralResourceConfig.
+    pub(crate) fn validate_ephemeral(
+        &self,
+        request: &wire::ValidateEphemeralResourceConfigRequest,
+    ) -> wire::ValidateEphemeralResourceConfigResponse {
+        let outcome =
+            self.validate_reader(Kind::Ephemeral, &request.type_name, request.config.as_ref());
+        wire::ValidateEphemeralResourceConfigResponse {
+            diagnostics: errors(outcome.err()),
+        }
+    }
+
+    /// Answers UpgradeResourceState.
+    pub(crate) fn upgrade(
+        &self,
+        request: wire::UpgradeResourceStateRequest,
+    ) -> wire::UpgradeResourceStateResponse {
+        let outcome = wire::from_json(&request.raw_state.unwrap_or_default().json)
+            .map_err(|why| Diagnostic::error("The state cannot be read", why))
+            .and_then(|state| {
+                self.find_resource(&request.type_name)?
+                    .upgrade(state, request.version)
+            });
+        wire::UpgradeResourceStateResponse {
+            upgraded_state: outcome.as_ref().ok().map(Into::into),
+            diagnostics: errors(outcome.err()),
+        }
+    }
+
+    /// Answers ReadResource.
+    pub(crate) async fn refresh(
+        &self,
+        request: wire::ReadResourceRequest,
+    ) -> wire::ReadResourceResponse {
         let call = self.call();
         let outcome = async {
-            self.named(&request.name)?
-                .refresh(
-                    decode(request.state.as_ref())?,
-                    request.private.clone(),
-                    &call,
-                )
+            let resource = self.find_resource(&request.type_name)?;
+            let state = decode(request.current_state.as_ref())?;
+            resource
+                .refresh(state, request.private.clone(), &call)
                 .await
         };
-        let (state, private, error) = or_prior(outcome.await, request.state, request.private);
-        wire::StateResponse {
-            state,
+        let (new_state, private, error) =
+            or_prior(outcome.await, request.current_state, request.private);
+        wire::ReadResourceResponse {
+            new_state,
             private,
             diagnostics: diagnostics(&call.warnings, error),
         }
     }
 
-    pub(crate) async fn plan(&self, request: wire::ChangeRequest) -> wire::PlanResponse {
-        let provider = self.call().provider;
-        let plan = async {
-            self.named(&request.name)?
-                .plan(change(&request)?, &provider)
-                .await
+    /// Answers PlanResourceChange.
+    pub(crate) async fn plan(
+        &self,
+        request: wire::PlanResourceChangeRequest,
+    ) -> wire::PlanResourceChangeResponse {
+        let outcome = async {
+            let resource = self.find_resource(&request.type_name)?;
+            let change = Change {
+                prior: decode(request.prior_state.as_ref())?,
+                next: decode(request.proposed_new_state.as_ref())?,
+                config: decode(request.config.as_ref())?,
+                private: request.prior_private.clone(),
+            };
+            resource.plan(change, &self.provider).await
         };
-        let (plan, error) = split(plan.await);
-        wire::PlanResponse {
-            planned: plan.as_ref().map(|plan| (&plan.state).into()),
-            requires_replace: plan
-                .into_iter()
-                .flat_map(|plan| plan.replaced_by)
-                .map(Into::into)
-                .collect(),
-            private: request.private,
-            diagnostics: diagnostics(&Warnings::default(), error),
+        let mut response = wire::PlanResourceChangeResponse::default();
+        match outcome.await {
+            Ok(plan) => {
+                response.planned_state = Some((&plan.state).into());
+                response.requires_replace = plan.replaced_by.into_iter().map(Into::into).collect();
+            }
+            Err(error) => response.diagnostics = vec![error.into()],
         }
+        response.planned_private = request.prior_private;
+        response
     }
 
-    pub(crate) async fn apply(&self, request: wire::ChangeRequest) -> wire::ApplyResponse {
+    /// Answers ApplyResourceChange.
+    pub(crate) async fn apply(
+        &self,
+        request: wire::ApplyResourceChangeRequest,
+    ) -> wire::ApplyResourceChangeResponse {
         let call = self.call();
         let outcome = async {
-            self.named(&request.name)?
-                .apply(change(&request)?, &call)
-                .await
+            let resource = self.find_resource(&request.type_name)?;
+            let change = Change {
+                prior: decode(request.prior_state.as_ref())?,
+                next: decode(request.planned_state.as_ref())?,
+                config: decode(request.config.as_ref())?,
+                private: request.planned_private.clone(),
+            };
+            resource.apply(change, &call).await
         };
-        let (state, private, error) = or_prior(outcome.await, request.prior, request.private);
-        wire::ApplyResponse {
-            state,
+        let (new_state, private, error) =
+            or_prior(outcome.await, request.prior_state, request.planned_private);
+        wire::ApplyResourceChangeResponse {
+            new_state,
             private,
             diagnostics: diagnostics(&call.warnings, error),
         }
     }
 
-    pub(crate) fn import() -> wire::StateResponse {
+    /// Answers ImportResourceState, which no resource supports.
+    pub(crate) fn import() -> wire::ImportResourceStateResponse {
         let error = Diagnostic::error(
             "This resource cannot be imported",
             "It stands for work that was done, not for an object. Declare it, and apply.",
         );
-        wire::StateResponse {
+        wire::ImportResourceStateResponse {
             diagnostics: vec![error.into()],
-            ..Default::default()
         }
     }
 
+    /// Answers ReadDataSource.
     pub(crate) async fn read_data_source(
         &self,
-        request: wire::ConfigRequest,
-    ) -> wire::StateResponse {
-        let wire::OpenResponse {
-            diagnostics,
-            result,
-            ..
-        } = self.read(Kind::DataSource, request).await;
-        wire::StateResponse {
-            state: result,
-            diagnostics,
-            private: Vec::new(),
+        request: wire::ReadDataSourceRequest,
+    ) -> wire::ReadDataSourceResponse {
+        let call = self.call();
+        let outcome = self
+            .read(
+                Kind::DataSource,
+                &request.type_name,
+                request.config.as_ref(),
+                &call,
+            )
+            .await;
+        wire::ReadDataSourceResponse {
+            state: outcome.as_ref().ok().map(|(state, _)| state.into()),
+            diagnostics: diagnostics(&call.warnings, outcome.err()),
         }
     }
 
-    pub(crate) async fn read(
+    /// Answers OpenEphemeralResource, and keeps what was opened until it is closed.
+    pub(crate) async fn open(
         &self,
-        kind: Kind,
-        request: wire::ConfigRequest,
-    ) -> wire::OpenResponse {
+        request: wire::OpenEphemeralResourceRequest,
+    ) -> wire::OpenEphemeralResourceResponse {
         let call = self.call();
-        let (read, error) = split(
-            async {
-                (self.reader(kind, &request.name)?.read)(decode(request.config.as_ref())?, &call)
-                    .await
-            }
-            .await,
-        );
-        let result = read.as_ref().map(|(result, _)| result.into());
-        let mut response = wire::OpenResponse {
-            diagnostics: diagnostics(&call.warnings, error),
-            result,
+        let outcome = self
+            .read(
+                Kind::Ephemeral,
+                &request.type_name,
+                request.config.as_ref(),
+                &call,
+            )
+            .await;
+        let mut response = wire::OpenEphemeralResourceResponse {
+            diagnostics: diagnostics(&call.warnings, outcome.as_ref().err().cloned()),
+            result: outcome.as_ref().ok().map(|(result, _)| result.into()),
             private: None,
         };
-        if let Some((_, Some(closing))) = read {
-            let handle = self
-                .opened
-                .fetch_add(1, Ordering::Relaxed)
-                .to_string()
-                .into_bytes();
-            self.open
-                .lock()
-                .await
-                .insert(handle.clone(), (closing, call.warnings));
+        if let Ok((_, Some(closing))) = outcome {
+            let number = self.opened.fetch_add(1, Ordering::Relaxed);
+            let handle = number.to_string().into_bytes();
+            let mut open = self.open.lock().await;
+            open.insert(handle.clone(), (closing, call.warnings));
             response.private = Some(handle);
         }
         response
     }
 
-    pub(crate) async fn close(&self, request: wire::CloseRequest) -> wire::DiagnosticsResponse {
-        let open = self
-            .open
-            .lock()
-            .await
-            .remove(&request.private.unwrap_or_default());
+    /// Answers CloseEphemeralResource.
+    pub(crate) async fn close(
+        &self,
+        request: wire::CloseEphemeralResourceRequest,
+    ) -> wire::CloseEphemeralResourceResponse {
+        let handle = request.private.unwrap_or_default();
+        let open = self.open.lock().await.remove(&handle);
         let Some((closing, warnings)) = open else {
-            return verdict(Ok(()));
+            return wire::CloseEphemeralResourceResponse::default();
         };
         let error = closing.await.err();
-        wire::DiagnosticsResponse {
+        wire::CloseEphemeralResourceResponse {
             diagnostics: diagnostics(&warnings, error),
         }
     }
 
-    /// Close never comes after a failed provisioner or Ctrl-C.
+    /// Drops what is still open, and tells the provider that the process is ending. Terraform
+    /// closes no ephemeral resource after a failed provisioner or Ctrl-C.
     pub(crate) async fn shutdown(&self) {
         self.open.lock().await.clear();
         self.provider.shutdown().await;
+    }
+
+    fn validate_reader(
+        &self,
+        kind: Kind,
+        name: &str,
+        config: Option<&wire::DynamicValue>,
+    ) -> Result<(), Diagnostic> {
+        let reader = self.find_reader(kind, name)?;
+        (reader.validate)(decode(config)?)
+    }
+
+    async fn read(
+        &self,
+        kind: Kind,
+        name: &str,
+        config: Option<&wire::DynamicValue>,
+        call: &Call<P>,
+    ) -> Result<(Value, Option<Closing>), Diagnostic> {
+        let reader = self.find_reader(kind, name)?;
+        (reader.read)(decode(config)?, call).await
     }
 
     fn call(&self) -> Call<P> {
@@ -330,14 +413,14 @@ impl<P: Provider> Server<P> {
         }
     }
 
-    fn named(&self, name: &str) -> Result<&dyn AnyResource<P>, Diagnostic> {
+    fn find_resource(&self, name: &str) -> Result<&dyn AnyResource<P>, Diagnostic> {
         self.resources
             .get(name)
             .map(Box::as_ref)
             .ok_or_else(|| unknown_type(name))
     }
 
-    fn reader(&self, kind: Kind, name: &str) -> Result<&Reader<P>, Diagnostic> {
+    fn find_reader(&self, kind: Kind, name: &str) -> Result<&Reader<P>, Diagnostic> {
         self.readers
             .iter()
             .find(|(key, _)| **key == (kind, name))
@@ -353,15 +436,8 @@ fn unknown_type(name: &str) -> Diagnostic {
     )
 }
 
-fn change(request: &wire::ChangeRequest) -> Result<Change, Diagnostic> {
-    Ok(Change {
-        prior: decode(request.prior.as_ref())?,
-        next: decode(request.next.as_ref())?,
-        config: decode(request.config.as_ref())?,
-        private: request.private.clone(),
-    })
-}
-
+/// Returns the state, the private data and the error to reply with. After a failure the prior
+/// state stands.
 fn or_prior(
     outcome: Result<Stored, Diagnostic>,
     prior: Option<wire::DynamicValue>,
@@ -373,14 +449,8 @@ fn or_prior(
     }
 }
 
-fn split<T>(outcome: Result<T, Diagnostic>) -> (Option<T>, Option<Diagnostic>) {
-    outcome.map_or_else(|error| (None, Some(error)), |value| (Some(value), None))
-}
-
-fn verdict(outcome: Result<(), Diagnostic>) -> wire::DiagnosticsResponse {
-    wire::DiagnosticsResponse {
-        diagnostics: diagnostics(&Warnings::default(), outcome.err()),
-    }
+fn errors(error: Option<Diagnostic>) -> Vec<wire::Diagnostic> {
+    error.into_iter().map(Into::into).collect()
 }
 
 fn diagnostics(warnings: &Warnings, error: Option<Diagnostic>) -> Vec<wire::Diagnostic> {

@@ -15,12 +15,13 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-/// Also returns this side's fresh certificate, for the handshake line.
+/// Returns an acceptor that admits only Terraform's certificate, and this side's fresh certificate
+/// for the handshake line.
 pub(crate) fn acceptor(
     client_pem: &str,
 ) -> Result<(TlsAcceptor, CertificateDer<'static>), Box<dyn Error + Send + Sync>> {
     let crypto = aws_lc_rs::default_provider();
-    let verifier = OnlyThis {
+    let verifier = PinnedCertificate {
         certificate: CertificateDer::from_pem_slice(client_pem.as_bytes())?,
         algorithms: crypto.signature_verification_algorithms,
     };
@@ -33,14 +34,15 @@ pub(crate) fn acceptor(
     Ok((Arc::new(config).into(), own.cert.into()))
 }
 
-/// Terraform's certificate is marked as an authority, which the stock verifier refuses in a client.
+/// Accepts one client certificate. Terraform's is marked as an authority, which the stock verifier
+/// refuses in a client.
 #[derive(Debug)]
-struct OnlyThis {
+struct PinnedCertificate {
     certificate: CertificateDer<'static>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ClientCertVerifier for OnlyThis {
+impl ClientCertVerifier for PinnedCertificate {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

@@ -7,19 +7,25 @@ use serde_json::json;
 use crate::value::Value;
 use crate::{Diagnostic, Schema};
 
+/// A Terraform list, whose elements may each be null or unknown.
 pub type List<T> = Vec<Attr<T>>;
+/// A Terraform map, whose members may each be null or unknown.
 pub type Map<T> = BTreeMap<String, Attr<T>>;
 
-/// Any value may be left out, or not be known until apply.
+/// The value of an attribute, which may be left out or not be known until apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Attr<T> {
+    /// It is left out.
     #[default]
     Null,
+    /// It is not known until apply.
     Unknown,
+    /// It has this value.
     Known(T),
 }
 
 impl<T> Attr<T> {
+    /// Returns the value, unless it is null or unknown.
     pub fn known(&self) -> Option<&T> {
         match self {
             Self::Known(value) => Some(value),
@@ -27,33 +33,35 @@ impl<T> Attr<T> {
         }
     }
 
-    /// Whether the configuration gives it, now or at apply.
+    /// Returns whether the configuration gives it, now or at apply.
     pub fn is_set(&self) -> bool {
         !matches!(self, Self::Null)
     }
 }
 
 impl<T: Clone> Attr<T> {
+    /// Returns a copy of the value, unless it is null or unknown.
     pub fn cloned(&self) -> Option<T> {
         self.known().cloned()
     }
 }
 
 impl Attr<String> {
+    /// Returns the string, unless it is null or unknown.
     pub fn text(&self) -> Option<&str> {
         self.known().map(String::as_str)
     }
 }
 
 impl<T> Attr<List<T>> {
-    /// The elements that are known and not null.
+    /// Returns the elements that are known and not null.
     pub fn items(&self) -> impl Iterator<Item = &T> {
         self.known().into_iter().flatten().filter_map(Attr::known)
     }
 }
 
 impl<T> Attr<Map<T>> {
-    /// The members that are known and not null.
+    /// Returns the members that are known and not null.
     pub fn members(&self) -> impl Iterator<Item = (&String, &T)> {
         self.known()
             .into_iter()
@@ -68,18 +76,20 @@ impl<T> From<Option<T>> for Attr<T> {
     }
 }
 
+/// A Rust type that stands for a Terraform type.
 pub trait Typed: Sized {
-    /// As a schema spells it.
+    /// Returns the type as Terraform's schemas spell it.
     fn type_json() -> serde_json::Value;
 
-    /// The schema of a block, or of a list of them.
+    /// Returns the schema of a block, or of a list of them.
     fn nested() -> Option<Schema> {
         None
     }
 
-    /// The error never shows the value, which may be a secret.
+    /// Converts from Terraform's value. The error never shows the value, which may be a secret.
     fn from_value(value: Value) -> Result<Self, Diagnostic>;
 
+    /// Converts to Terraform's value.
     fn to_value(&self) -> Value;
 }
 
@@ -218,7 +228,8 @@ impl<T: Typed> Typed for Map<T> {
     }
 }
 
-/// For [`block!`](crate::block). A field that is missing is null, as one is that older state lacks.
+/// Removes a field from an object, for [`block!`](crate::block). A field that is missing is null,
+/// as one is that older state lacks.
 #[doc(hidden)]
 pub fn take_field<T: Typed>(object: &mut Value, name: &'static str) -> Result<Attr<T>, Diagnostic> {
     let Value::Map(members) = object else {

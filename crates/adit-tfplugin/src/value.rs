@@ -4,36 +4,46 @@ use std::collections::BTreeMap;
 
 use rmpv::Value as Packed;
 
-/// Far deeper than any schema here, and shallow enough for the stack.
-const DEEPEST: usize = 32;
+/// How deeply values may nest. It is far deeper than any schema here, and shallow enough for the
+/// stack.
+const MAX_DEPTH: usize = 32;
 
+/// A Terraform value of any type.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Value {
+    /// No value.
     #[default]
     Null,
-    /// Not known until apply.
+    /// A value that is not known until apply.
     Unknown,
+    /// `true` or `false`.
     Bool(bool),
+    /// A whole number.
     Integer(i64),
-    /// Also a number that is not an `i64`, which is how Terraform sends most of those.
+    /// A string, or a number that is not an `i64`, which is how Terraform sends most of those.
     String(String),
+    /// A list, set or tuple.
     List(Vec<Value>),
+    /// A map or an object.
     Map(BTreeMap<String, Value>),
 }
 
 impl Value {
+    /// Decodes a value as Terraform sends it.
     pub fn from_msgpack(mut bytes: &[u8]) -> Result<Self, String> {
         // The decoder counts two steps a level, and more for a string than for the number it was made from.
-        let packed = rmpv::decode::read_value_with_max_depth(&mut bytes, 4 * DEEPEST);
+        let packed = rmpv::decode::read_value_with_max_depth(&mut bytes, 4 * MAX_DEPTH);
         Self::unpack(packed.map_err(|error| error.to_string())?, 0)
     }
 
+    /// Encodes the value for Terraform.
     pub fn to_msgpack(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         rmpv::encode::write_value(&mut bytes, &self.pack()).expect("a Vec takes any write");
         bytes
     }
 
+    /// Converts a value from JSON, as state is stored.
     pub fn from_json(json: serde_json::Value) -> Self {
         use serde_json::Value as Json;
         match json {
@@ -53,7 +63,7 @@ impl Value {
         }
     }
 
-    /// Null for what is not there.
+    /// Returns an object's member, or null if there is none.
     pub(crate) fn get(&self, name: &str) -> &Self {
         match self {
             Self::Map(members) => members.get(name).unwrap_or(&Self::Null),
@@ -61,12 +71,14 @@ impl Value {
         }
     }
 
+    /// Sets an object's member. Any other value stays as it is.
     pub(crate) fn set(&mut self, name: &str, value: Self) {
         if let Self::Map(members) = self {
             members.insert(name.to_owned(), value);
         }
     }
 
+    /// Returns whether any part of the value is unknown.
     pub fn has_unknown(&self) -> bool {
         match self {
             Self::Unknown => true,
@@ -76,7 +88,8 @@ impl Value {
         }
     }
 
-    /// Whether going from one to the other is no reason to do any work: `{}` says no more than null.
+    /// Returns whether going from one to the other is no reason to do any work: `{}` says no more
+    /// than null.
     pub(crate) fn means_same(&self, other: &Self) -> bool {
         let is_nothing =
             |value: &Self| *value == Self::Null || *value == Self::Map(BTreeMap::new());
@@ -84,8 +97,8 @@ impl Value {
     }
 
     fn unpack(packed: Packed, depth: usize) -> Result<Self, String> {
-        if depth > DEEPEST {
-            return Err(format!("a value is nested more than {DEEPEST} deep"));
+        if depth > MAX_DEPTH {
+            return Err(format!("a value is nested more than {MAX_DEPTH} deep"));
         }
         let text = |text: rmpv::Utf8String| {
             text.into_str()
@@ -162,9 +175,9 @@ mod tests {
     #[test]
     fn the_depth_limit_is_the_same_for_what_is_read_and_what_is_written() {
         let nested_float = |depth| [vec![0x91; depth], vec![0xca, 0x3f, 0xc0, 0, 0]].concat();
-        let deepest = Value::from_msgpack(&nested_float(DEEPEST)).unwrap();
+        let deepest = Value::from_msgpack(&nested_float(MAX_DEPTH)).unwrap();
         assert_eq!(Value::from_msgpack(&deepest.to_msgpack()), Ok(deepest));
-        assert!(Value::from_msgpack(&nested_float(DEEPEST + 1)).is_err());
+        assert!(Value::from_msgpack(&nested_float(MAX_DEPTH + 1)).is_err());
     }
 
     proptest! {
