@@ -8,17 +8,13 @@ use crate::{Row, in_turns, terraform};
 
 /// A web server's log, which gzip shrinks about five times.
 fn write_log(rig: &Rig, name: &str, megabytes: usize) {
-    let (mut file, mut random) = (
-        BufWriter::new(File::create(rig.home.path().join(name)).unwrap()),
-        fastrand::Rng::with_seed(7),
-    );
+    let mut file = BufWriter::new(File::create(rig.home.path().join(name)).unwrap());
+    let mut random = fastrand::Rng::with_seed(7);
     let mut left = megabytes * 1_000_000;
     while left > 0 {
-        let (user, request, milliseconds) = (
-            random.u32(..100_000),
-            random.u64(..) >> 8,
-            random.u32(..900),
-        );
+        let user = random.u32(..100_000);
+        let request = random.u64(..) >> 8;
+        let milliseconds = random.u32(..900);
         let path = random
             .choice(["/api/orders", "/api/users", "/health", "/static/app.js"])
             .unwrap();
@@ -64,11 +60,13 @@ fn copy(rig: &Rig, what: &str, megabytes: f64, peer: &'static str) -> Vec<Row> {
         .collect()
 }
 
+/// Measures copies of bytes that do not compress, against scp.
 pub fn copy_random(rig: &Rig) -> Vec<Row> {
     rig.time("head -c 64000000 /dev/urandom >data");
     copy(rig, "random bytes", 64.0, "scp")
 }
 
+/// Measures copies of a log, against scp with compression.
 pub fn copy_text(rig: &Rig) -> Vec<Row> {
     write_log(rig, "data", 256);
     rig.time("head -c 10000000 data | gzip >sample");
@@ -81,6 +79,7 @@ pub fn copy_text(rig: &Rig) -> Vec<Row> {
     )
 }
 
+/// Measures the scan of a large provider, against grep.
 pub fn doctor(rig: &Rig) -> Vec<Row> {
     let provider = format!(
         "$(find {}/target/tools/aws-provider/plugins -type f -size +100M)",
@@ -92,7 +91,7 @@ pub fn doctor(rig: &Rig) -> Vec<Row> {
     ];
     rig.time(&scripts[1]);
     let [adit, grep] = in_turns(5, |contender| {
-        rig.time_and_weigh(&scripts[contender], ["adit", "grep"][contender])
+        rig.time_and_peak_memory(&scripts[contender], ["adit", "grep"][contender])
     });
     vec![
         Row::new(
@@ -105,10 +104,10 @@ pub fn doctor(rig: &Rig) -> Vec<Row> {
     ]
 }
 
-/// Each at ten times a usual size, against the usual one.
+/// Measures each job at ten times its usual size, against the usual size.
 pub fn scale(rig: &Rig) -> Vec<Row> {
     type Work<'a> = (&'a str, &'a dyn Fn(usize) -> [f64; 2]);
-    let adit = |script: String| rig.time_and_weigh(&script, "adit");
+    let adit = |script: String| rig.time_and_peak_memory(&script, "adit");
     let works: [Work<'_>; 5] = [
         ("Copy 256 MB of random bytes up", &|times| {
             rig.time(&format!(
@@ -134,7 +133,8 @@ pub fn scale(rig: &Rig) -> Vec<Row> {
         }),
     ];
     let rows = |(work, measure): Work<'_>| {
-        let (usual, large) = (measure(1), measure(10));
+        let usual = measure(1);
+        let large = measure(10);
         [
             Row::new(work, "s", large[0], ("a tenth of it", usual[0])),
             Row::new(

@@ -18,12 +18,12 @@ use serde_json::json;
 
 use crate::rig::Rig;
 
-/// Two medians, and how many times better adit's is.
+/// One line of the results: adit's median, and the one that it is compared with.
 struct Row {
     work: String,
     unit: &'static str,
     adit: f64,
-    /// What it is held against.
+    /// The name and the median of what adit is compared with.
     other: (&'static str, f64),
 }
 
@@ -94,7 +94,7 @@ fn main() {
     }
 }
 
-/// Each figure's median over `runs` rounds, in each of which every contender takes a turn.
+/// Returns each figure's median over `runs` rounds, in each of which every contender takes a turn.
 fn in_turns<const CONTENDERS: usize, const FIGURES: usize>(
     runs: usize,
     mut turn: impl FnMut(usize) -> [f64; FIGURES],

@@ -12,9 +12,12 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+/// The sandbox's first instance.
 pub const INSTANCE: &str = "i-00000000000000001";
+/// The ProxyCommand that takes ssh through the official plugin.
 pub const PLUGIN_PROXY: &str = "aws ssm start-session --target %h --document-name AWS-StartSSHSession --parameters portNumber=%p";
 
+/// A sandbox, an sshd and a throwaway home, in which scripts are timed.
 pub struct Rig {
     servers: Vec<Running>,
     pub repository: PathBuf,
@@ -28,6 +31,7 @@ pub struct Rig {
 pub struct Running(pub Child);
 
 impl Rig {
+    /// Starts the servers. `binaries` is the folder that holds adit and the sandbox.
     pub fn start(repository: &Path, binaries: &Path) -> Self {
         let tools = ["aws-cli", "terraform", "openssh"]
             .map(|tool| format!("{}/target/tools/{tool}/bin", repository.display()));
@@ -50,11 +54,12 @@ impl Rig {
             ),
             "listening",
         );
-        (rig.servers, rig.exports) = (vec![sandbox, sshd], exports);
+        rig.servers = vec![sandbox, sshd];
+        rig.exports = exports;
         rig
     }
 
-    /// Returns once a line of its output holds `ready`, with the lines so far.
+    /// Starts a script, and returns it with its output so far once a line of that holds `ready`.
     pub fn spawn(&self, script: &str, ready: &str) -> (Running, String) {
         let mut child = self
             .shell(script)
@@ -62,7 +67,8 @@ impl Rig {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (mut output, mut text) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let mut text = String::new();
         while !text.contains(ready) {
             assert!(
                 output.read_line(&mut text).unwrap() > 0,
@@ -73,7 +79,7 @@ impl Rig {
         (Running(child), text)
     }
 
-    /// Seconds.
+    /// Runs a script, and returns how many seconds it took.
     pub fn time(&self, script: &str) -> f64 {
         let start = Instant::now();
         let output = self.shell(script).output().unwrap();
@@ -85,8 +91,9 @@ impl Rig {
         start.elapsed().as_secs_f64()
     }
 
-    /// Seconds, and the highest peak in MiB among its processes whose name starts with `name`.
-    pub fn time_and_weigh(&self, script: &str, name: &str) -> [f64; 2] {
+    /// Runs a script, and returns its seconds and the highest peak in MiB among its processes whose
+    /// name starts with `name`.
+    pub fn time_and_peak_memory(&self, script: &str, name: &str) -> [f64; 2] {
         let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
             let watcher = scope.spawn(|| {
@@ -103,18 +110,19 @@ impl Rig {
         })
     }
 
-    /// The peak resident size, in MiB, of each of the rig's processes whose name starts with one of these.
+    /// Returns the peak resident size, in MiB, of each of the rig's processes whose name starts
+    /// with one of these.
     pub fn peaks(&self, names: &[&str]) -> Vec<f64> {
         let peak = |folder: PathBuf| {
             let name = fs::read_to_string(folder.join("comm")).ok()?;
-            names
-                .iter()
-                .any(|start| name.starts_with(start) && name != "adit-sandbox\n")
-                .then_some(())?;
-            fs::read_link(folder.join("cwd"))
-                .ok()?
-                .starts_with(self.home.path())
-                .then_some(())?;
+            let is_named = names.iter().any(|start| name.starts_with(start));
+            if !is_named || name == "adit-sandbox\n" {
+                return None;
+            }
+            let working_in = fs::read_link(folder.join("cwd")).ok()?;
+            if !working_in.starts_with(self.home.path()) {
+                return None;
+            }
             let status = fs::read_to_string(folder.join("status")).ok()?;
             Some(
                 status
@@ -133,6 +141,7 @@ impl Rig {
             .collect()
     }
 
+    /// Returns the options that take ssh and scp to the rig's sshd.
     pub fn ssh_options(&self) -> String {
         format!(
             "-F none -i $HOME/sshd/id_ed25519 -oUser=ubuntu -oPort={} -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null '-oProxyCommand={PLUGIN_PROXY}'",
@@ -168,6 +177,7 @@ impl Drop for Running {
     }
 }
 
+/// Returns a loopback port that nothing listens on.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0")
         .unwrap()

@@ -9,6 +9,7 @@ const APPLY: &str = "rm -f terraform.tfstate; terraform apply -auto-approve";
 const REQUIRE_ADIT: &str =
     "terraform {\nrequired_providers {\nadit = { source = \"terraform.local/adit/adit\" }\n}\n}\n";
 
+/// Writes a module into the rig's home, and initialises it with local providers.
 pub fn module(rig: &Rig, name: &str, configuration: &str) {
     let folder = rig.home.path().join(name);
     let requirement =
@@ -32,6 +33,7 @@ pub fn module(rig: &Rig, name: &str, configuration: &str) {
     ));
 }
 
+/// Measures an apply that runs one command on an instance.
 pub fn hello_world(rig: &Rig) -> Vec<Row> {
     let key = "user = \"ubuntu\"\nprivate_key = file(\"../sshd/id_ed25519\")";
     let resource = |before: &str, connection: &str| {
@@ -121,6 +123,7 @@ pub fn hello_world(rig: &Rig) -> Vec<Row> {
     .into()
 }
 
+/// Measures a plan and apply of one Lambda call, against hashicorp/aws.
 pub fn lambda(rig: &Rig) -> Vec<Row> {
     module(
         rig,
@@ -133,7 +136,7 @@ pub fn lambda(rig: &Rig) -> Vec<Row> {
         "resource \"aws_lambda_invocation\" \"it\" {\nfunction_name = \"echo\"\ninput = \"{}\"\n}",
     );
     let run = |contender| {
-        rig.time_and_weigh(&format!("cd {contender}; rm -f terraform.tfstate; terraform plan -out plan; terraform apply plan"), "terraform-prov")
+        rig.time_and_peak_memory(&format!("cd {contender}; rm -f terraform.tfstate; terraform plan -out plan; terraform apply plan"), "terraform-prov")
     };
     let [adit, peer] = in_turns(3, run);
     vec![
@@ -152,7 +155,7 @@ pub fn lambda(rig: &Rig) -> Vec<Row> {
     ]
 }
 
-/// Seconds and MiB.
+/// Returns the seconds and the peak MiB of an apply of `count` resources.
 pub fn many_resources(rig: &Rig, count: usize) -> [f64; 2] {
     module(
         rig,
@@ -161,5 +164,5 @@ pub fn many_resources(rig: &Rig, count: usize) -> [f64; 2] {
             "resource \"adit_exec\" \"it\" {{\ncount = {count}\ntarget = \"{INSTANCE}\"\nscript = \"true\"\n}}"
         ),
     );
-    rig.time_and_weigh(&format!("cd many; {APPLY}"), "terraform-prov")
+    rig.time_and_peak_memory(&format!("cd many; {APPLY}"), "terraform-prov")
 }

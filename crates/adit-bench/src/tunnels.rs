@@ -26,16 +26,16 @@ fn serve() -> u16 {
         }
     };
     thread::spawn(move || {
-        listener
-            .incoming()
-            .flatten()
-            .for_each(|stream| drop(thread::spawn(move || answer(stream))))
+        for stream in listener.incoming().flatten() {
+            thread::spawn(move || answer(stream));
+        }
     });
     port
 }
 
 fn open(rig: &Rig, contender: usize, sessions: usize) -> (Running, u16) {
-    let (local, remote) = (free_port(), serve());
+    let local = free_port();
+    let remote = serve();
     let (script, ready) = match contender {
         0 => (
             format!("exec adit tunnel {INSTANCE} -L {local}:{remote} --sessions {sessions} --json"),
@@ -79,6 +79,7 @@ fn round_trip_ms(port: u16) -> f64 {
     median((0..11).map(|_| 1000.0 * transfer(&stream, 0, 1)).collect())
 }
 
+/// Measures the start, memory, speed and latency of a tunnel with one session.
 pub fn single(rig: &Rig) -> Vec<Row> {
     let [[first_byte], [peers_first_byte]] = in_turns(5, |contender| {
         let start = Instant::now();
@@ -88,11 +89,10 @@ pub fn single(rig: &Rig) -> Vec<Row> {
     });
     let [adit, peer] = in_turns(3, |contender| {
         let (_tunnel, port) = open(rig, contender, 1);
-        let (idle, stream) = (round_trip_ms(port), connect(port));
-        let (down, up) = (
-            3.0 / transfer(&stream, 0, 3 * MEGABYTE),
-            3.0 / transfer(&stream, 3 * MEGABYTE, 1),
-        );
+        let idle = round_trip_ms(port);
+        let stream = connect(port);
+        let down = 3.0 / transfer(&stream, 0, 3 * MEGABYTE);
+        let up = 3.0 / transfer(&stream, 3 * MEGABYTE, 1);
         let memory = rig
             .peaks(&["adit", "aws", "python", "session-manager"])
             .iter()
@@ -130,6 +130,7 @@ pub fn single(rig: &Rig) -> Vec<Row> {
     .collect()
 }
 
+/// Measures eight downloads at once through one tunnel.
 pub fn parallel(rig: &Rig) -> Vec<Row> {
     let [[adit], [peer]] = in_turns(1, |contender| {
         let (_tunnel, port) = open(rig, contender, 8);
