@@ -2,22 +2,26 @@
 
 use std::time::SystemTime;
 
-use adit_core::{ExposeSecret, Result};
-use aws_credential_types::Credentials;
+use adit_core::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{Aws, Keys, Options};
 
-/// Holds secrets in the clear once it is serialized: send it through a pipe, and nowhere else.
+/// A login that another process can continue with [`Aws::take_over`].
+///
+/// It holds secrets in the clear once it is serialized: send it through a pipe, and nowhere else.
 #[derive(Serialize, Deserialize)]
 pub struct Handover {
-    /// For renewing the credentials.
+    /// What the other process needs to renew the credentials.
     options: Options,
+    /// The role session name, which its renewals must keep.
+    session_name: String,
     keys: Keys,
     expiry: Option<SystemTime>,
 }
 
 impl Aws {
+    /// Returns the current credentials, and all that is needed to renew them.
     pub async fn hand_over(&self) -> Result<Handover> {
         let credentials = self.credentials.current().await?;
         let keys = Keys {
@@ -26,31 +30,22 @@ impl Aws {
             token: credentials.session_token().map(Into::into),
         };
         Ok(Handover {
-            options: self.credentials.options().clone(),
+            options: self.options().clone(),
+            session_name: self.credentials.resolver().session_name.clone(),
             keys,
             expiry: credentials.expiry(),
         })
     }
 
-    pub async fn take_over(
-        Handover {
-            options,
-            keys,
-            expiry,
-        }: Handover,
-    ) -> Result<Self> {
-        let token = keys.token.map(|token| token.expose_secret().to_owned());
-        let credentials = Credentials::new(
-            keys.access_key,
-            keys.secret_key.expose_secret(),
-            token,
-            expiry,
-            "handover",
-        );
-        Box::pin(Self::load_with(options, Some(credentials))).await
+    /// Continues another process's login, without looking for credentials until those expire.
+    pub async fn take_over(handover: Handover) -> Result<Self> {
+        let credentials = handover.keys.to_credentials(handover.expiry);
+        let load = Self::load_with(handover.options, handover.session_name, Some(credentials));
+        Box::pin(load).await
     }
 }
 
+/// Serializes a secret in the clear, for `#[serde(with = "exposed")]`.
 pub(crate) mod exposed {
     use adit_core::{ExposeSecret, SecretString};
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -63,6 +58,7 @@ pub(crate) mod exposed {
         String::deserialize(from).map(Into::into)
     }
 
+    /// Does the same for a secret that may be absent.
     pub mod optional {
         use super::{Deserialize, Deserializer, ExposeSecret, SecretString, Serialize, Serializer};
 

@@ -18,64 +18,83 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
+use crate::call_log::CallLog;
 use crate::{Network, Stream};
 
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_IDLE_CONNECTIONS: usize = 8;
+
+/// Whether a client keeps a connection open for its next request.
 #[derive(Clone, Copy)]
-pub(crate) enum Reuse {
-    Connections,
-    Nothing,
+pub(crate) enum Pooling {
+    On,
+    Off,
 }
 
-pub(crate) fn new(network: &Network, reuse: Reuse) -> SharedHttpClient {
+/// Creates an HTTP client for the SDK that connects through `network` and logs each request.
+pub(crate) fn new(network: &Network, pooling: Pooling) -> SharedHttpClient {
+    let max_idle = match pooling {
+        Pooling::On => MAX_IDLE_CONNECTIONS,
+        Pooling::Off => 0,
+    };
     let client = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(Duration::from_secs(20))
-        .pool_max_idle_per_host(match reuse {
-            Reuse::Connections => 8,
-            Reuse::Nothing => 0,
-        })
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+        .pool_max_idle_per_host(max_idle)
         .build(Dialer(network.clone()));
     http_client_fn(move |settings, _| {
         // The metadata service's client sets these, so that a laptop does not wait long for one.
-        let limits = settings.connect_timeout().zip(settings.read_timeout());
+        let timeouts = settings.connect_timeout().zip(settings.read_timeout());
         SharedHttpConnector::new(Sender {
             client: client.clone(),
-            limit: limits.map(|(connect, read)| connect + read),
+            timeout: timeouts.map(|(connect, read)| connect + read),
         })
     })
 }
 
-#[derive(Debug)]
+/// Sends the requests of one of the SDK's clients.
+#[derive(Clone, Debug)]
 struct Sender {
     client: Client<Dialer, SdkBody>,
-    limit: Option<Duration>,
+    /// The time until the response's head must have come.
+    timeout: Option<Duration>,
+}
+
+impl Sender {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        let request = request
+            .try_into_http1x()
+            .map_err(|error| ConnectorError::user(error.into()))?;
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let response = tokio::time::timeout(timeout, self.client.request(request))
+            .await
+            .map_err(|error| ConnectorError::timeout(error.into()))?
+            .map_err(|error| ConnectorError::io(error.into()))?;
+        HttpResponse::try_from(response.map(SdkBody::from_body_1_x))
+            .map_err(|error| ConnectorError::other(error.into(), None))
+    }
 }
 
 impl HttpConnector for Sender {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let client = self.client.clone();
-        let limit = self.limit.unwrap_or(Duration::MAX);
+        let sender = self.clone();
         HttpConnectorFuture::new(async move {
-            let request = request
-                .try_into_http1x()
-                .map_err(|error| ConnectorError::user(error.into()))?;
-            let response = tokio::time::timeout(limit, client.request(request))
-                .await
-                .map_err(|error| ConnectorError::timeout(error.into()))?
-                .map_err(|error| ConnectorError::io(error.into()))?;
-            HttpResponse::try_from(response.map(SdkBody::from_body_1_x))
-                .map_err(|error| ConnectorError::other(error.into(), None))
+            let log = CallLog::start(&request);
+            let outcome = sender.send(request).await;
+            log.finish(&outcome);
+            outcome
         })
     }
 }
 
+/// Opens hyper's connections through a [`Network`].
 #[derive(Clone, Debug)]
 struct Dialer(Network);
 
 impl tower_service::Service<Uri> for Dialer {
-    type Response = Dialled;
+    type Response = HyperStream;
     type Error = Error;
-    type Future = Pin<Box<dyn Future<Output = Result<Dialled, Error>> + Send>>;
+    type Future = Pin<Box<dyn Future<Output = Result<HyperStream, Error>> + Send>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -83,19 +102,20 @@ impl tower_service::Service<Uri> for Dialer {
 
     fn call(&mut self, url: Uri) -> Self::Future {
         let network = self.0.clone();
-        Box::pin(async move { Ok(Dialled(TokioIo::new(network.connect(&url).await?))) })
+        Box::pin(async move { Ok(HyperStream(TokioIo::new(network.connect(&url).await?))) })
     }
 }
 
-struct Dialled(TokioIo<Box<dyn Stream>>);
+/// A [`Stream`] with the traits that hyper asks for.
+struct HyperStream(TokioIo<Box<dyn Stream>>);
 
-impl Connection for Dialled {
+impl Connection for HyperStream {
     fn connected(&self) -> Connected {
         Connected::new()
     }
 }
 
-impl Read for Dialled {
+impl Read for HyperStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -105,7 +125,7 @@ impl Read for Dialled {
     }
 }
 
-impl Write for Dialled {
+impl Write for HyperStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

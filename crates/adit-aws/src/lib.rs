@@ -4,6 +4,7 @@
 //! Start at [`Options`] and [`Aws`]. This crate knows nothing of any one feature, and holds no
 //! client but STS's. It is internal to adit and offers no stable interface.
 
+mod call_log;
 mod credentials;
 mod explain;
 mod handover;
@@ -11,6 +12,7 @@ mod http_client;
 mod network;
 mod options;
 mod profiles;
+mod resolver;
 mod roles;
 pub mod roots;
 mod signing;
@@ -32,15 +34,18 @@ pub use aws_types::SdkConfig;
 use crate::credentials::CachedCredentials;
 pub use crate::explain::{explain, is_expired, is_throttling, never_sent};
 pub use crate::handover::Handover;
-use crate::http_client::Reuse;
+use crate::http_client::Pooling;
 pub use crate::network::{Network, Stream};
 pub use crate::options::{AssumeRole, Keys, MfaPrompt, Options, Service, WebIdentity};
 use crate::profiles::Profiles;
+use crate::resolver::Resolver;
 
+/// The time that one attempt of a call from [`Aws::config`] may take.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The time that such a call may take with all its retries.
 const CALL_TIMEOUT: Duration = Duration::from_mins(1);
 
-/// A region and working credentials. Clones share them.
+/// A region, credentials that renew themselves, and the way to reach AWS. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Aws {
     endpoints: Endpoints,
@@ -52,10 +57,16 @@ pub struct Aws {
 impl Aws {
     /// Finds the region and the credentials, so that a lack of either is reported before any work.
     pub async fn load(options: Options) -> Result<Self> {
-        Box::pin(Self::load_with(options, None)).await
+        let session_name = resolver::default_session_name();
+        Box::pin(Self::load_with(options, session_name, None)).await
     }
 
-    async fn load_with(mut options: Options, known: Option<Credentials>) -> Result<Self> {
+    /// Loads with a role session name and, after a handover, the credentials to start with.
+    async fn load_with(
+        mut options: Options,
+        session_name: String,
+        initial: Option<Credentials>,
+    ) -> Result<Self> {
         // The SDK has no client for this service, and so does not read its variable.
         if let Some(url) = std::env::var("AWS_ENDPOINT_URL_SSMMESSAGES")
             .ok()
@@ -70,7 +81,7 @@ impl Aws {
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .no_credentials()
             .identity_cache(IdentityCache::no_cache())
-            .http_client(http_client::new(&network, Reuse::Connections))
+            .http_client(http_client::new(&network, Pooling::On))
             .profile_files(profiles.files())
             .profile_name(profiles.selected())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
@@ -93,7 +104,7 @@ impl Aws {
                 .with_cause(Cause::Region)
                 .hint(
                     "Set AWS_REGION, give --region (or `region` in the provider block), or add a \
-                 region to the profile.",
+                     region to the profile.",
                 )
         })?;
         options::check_region(region.as_ref()).map_err(|error| {
@@ -107,29 +118,36 @@ impl Aws {
             base,
             overrides: Arc::new(options.endpoints.clone()),
         };
-        let allowed_accounts = options.allowed_account_ids.clone();
+        let resolver = Resolver {
+            options,
+            sts: endpoints.config(Service::Sts),
+            session_name,
+        };
         let aws = Self {
-            credentials: CachedCredentials::new(options, endpoints.config(Service::Sts), known),
+            credentials: CachedCredentials::new(resolver, initial),
             endpoints,
             network,
             region,
         };
-        if !aws.credentials.options().credentials_optional {
+        if !aws.options().credentials_optional {
             aws.credentials.current().await?;
         }
-        aws.check_account(&allowed_accounts).await?;
+        aws.check_account().await?;
         Ok(aws)
     }
 
+    /// Returns the name of the region, such as `eu-west-1`.
     pub fn region(&self) -> &str {
         self.region.as_ref()
     }
 
+    /// Returns the network that API calls use, so that a websocket can take the same path.
     pub fn network(&self) -> &Network {
         &self.network
     }
 
-    /// For a client whose calls are safe to repeat.
+    /// Returns the configuration for a client whose calls are safe to repeat. The SDK retries them,
+    /// within a time limit.
     pub fn config(&self, service: Service) -> SdkConfig {
         self.endpoints
             .config(service)
@@ -138,30 +156,32 @@ impl Aws {
             .build()
     }
 
-    /// For a client whose calls must not be repeated: no retries, and no time limit but the one on
-    /// connecting, so the caller must set its own. Each call has a fresh connection, since a pooled
-    /// one that the peer has just closed would turn a call that never arrived into an unknown one.
+    /// Returns the configuration for a client whose calls must not be repeated.
+    ///
+    /// It has no retries, and no time limit but the one on connecting, so the caller must set its
+    /// own. Each call has a fresh connection, since a pooled one that the peer has just closed would
+    /// turn a call that never arrived into an unknown one.
     pub fn config_without_retries(&self, service: Service) -> SdkConfig {
         self.config(service)
             .into_builder()
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
-            .http_client(http_client::new(&self.network, Reuse::Nothing))
+            .http_client(http_client::new(&self.network, Pooling::Off))
             .build()
     }
 
-    /// The endpoint that [`Options::endpoints`] gives for a service.
+    /// Returns the endpoint that [`Options::endpoints`] gives for a service.
     pub fn endpoint_override(&self, service: Service) -> Option<&str> {
         self.endpoints.overrides.get(&service).map(String::as_str)
     }
 
-    /// Makes the next call look for credentials again, after AWS has called these expired. Keys in
+    /// Makes the next call look for credentials again. Call it when [`is_expired`] is true: keys in
     /// a file carry no expiry date, and another tool may have replaced them.
     pub async fn forget_credentials(&self) {
         self.credentials.forget().await;
     }
 
-    /// Who AWS takes the caller for.
+    /// Asks STS who the caller is.
     pub async fn identity(&self) -> Result<Identity> {
         let reply = aws_sdk_sts::Client::new(&self.config(Service::Sts))
             .get_caller_identity()
@@ -174,7 +194,12 @@ impl Aws {
         })
     }
 
-    async fn check_account(&self, allowed: &[String]) -> Result<()> {
+    fn options(&self) -> &Options {
+        &self.credentials.resolver().options
+    }
+
+    async fn check_account(&self) -> Result<()> {
+        let allowed = &self.options().allowed_account_ids;
         if allowed.is_empty() {
             return Ok(());
         }
@@ -191,12 +216,16 @@ impl Aws {
     }
 }
 
+/// The caller, as STS reports it.
 #[derive(Clone, Debug)]
 pub struct Identity {
+    /// The twelve digits of the account.
     pub account: String,
+    /// The ARN of the user or the role session.
     pub arn: String,
 }
 
+/// The SDK's configuration without credentials, and the user's own endpoints for some services.
 #[derive(Clone, Debug)]
 struct Endpoints {
     base: SdkConfig,

@@ -19,13 +19,16 @@ use tower_service::Service;
 use crate::roots;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A NAT gateway drops a connection that is idle for 350 s, as a long Lambda call's is.
-const KEEPALIVE: Duration = Duration::from_secs(30);
+/// The time between TCP keepalive probes. A NAT gateway drops a connection that is idle for 350 s, as
+/// a long Lambda call's is.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 
+/// A connection, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// The proxy and TLS settings with which connections to AWS are made. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Network(Arc<Settings>);
 
@@ -33,11 +36,13 @@ pub struct Network(Arc<Settings>);
 struct Settings {
     proxies: Matcher,
     ca_bundle: Option<PathBuf>,
-    /// Reading the system's roots takes longer than the rest of start-up, so it waits until needed.
+    /// The TLS configuration. Reading the system's roots takes longer than the rest of start-up, so it
+    /// is made on first use.
     tls: OnceLock<Result<Arc<rustls::ClientConfig>>>,
 }
 
 impl Network {
+    /// Takes the proxies from `HTTPS_PROXY` and `NO_PROXY`.
     pub(crate) fn from_env(ca_bundle: Option<PathBuf>) -> Self {
         Self(Arc::new(Settings {
             proxies: Matcher::from_env(),
@@ -54,26 +59,32 @@ impl Network {
     pub async fn connect(&self, url: &Uri) -> Result<Box<dyn Stream>> {
         let secure = matches!(url.scheme_str(), Some("https" | "wss"));
         let host = url.host().unwrap_or_default();
-        let port = url.port_u16().unwrap_or(if secure { 443 } else { 80 });
-        let place = format!("{host}:{port}");
-        let destination: Uri = format!("https://{place}")
+        let default_port = if secure { 443 } else { 80 };
+        let port = url.port_u16().unwrap_or(default_port);
+        let address = format!("{host}:{port}");
+        let destination: Uri = format!("https://{address}")
             .parse()
-            .map_err(|error| Error::caused(format!("{place} is not an address"), &error))?;
-        let proxy = self.0.proxies.intercept(&destination).filter(|_| secure);
+            .map_err(|error| Error::caused(format!("{address} is not an address"), &error))?;
+        let proxy = if secure {
+            self.0.proxies.intercept(&destination)
+        } else {
+            None
+        };
         let route = match &proxy {
-            Some(proxy) => format!("{place} through the proxy {}", proxy.uri()),
-            None => place,
+            Some(proxy) => format!("{address} through the proxy {}", proxy.uri()),
+            None => address,
+        };
+        let hint = if proxy.is_some() {
+            "Check HTTPS_PROXY and NO_PROXY, and that the proxy allows this host."
+        } else {
+            "Check the network and the region. Behind a proxy, set HTTPS_PROXY."
         };
         let unreachable = |cause: String| {
             Error::new(
                 ErrorKind::Unreachable,
                 format!("cannot connect to {route}: {cause}"),
             )
-            .hint(if proxy.is_some() {
-                "Check HTTPS_PROXY and NO_PROXY, and that the proxy allows this host."
-            } else {
-                "Check the network and the region. Behind a proxy, set HTTPS_PROXY."
-            })
+            .hint(hint)
         };
 
         let connecting = async {
@@ -95,7 +106,7 @@ impl Network {
                 Err(error) => Err(unreachable(chain(&error))),
             }
         };
-        let late = || {
+        let timed_out = || {
             unreachable(format!(
                 "no answer in {}",
                 duration::format(CONNECT_TIMEOUT)
@@ -103,7 +114,7 @@ impl Network {
         };
         tokio::time::timeout(CONNECT_TIMEOUT, connecting)
             .await
-            .map_err(|_| late())?
+            .map_err(|_| timed_out())?
     }
 
     fn tls(&self) -> Result<Arc<rustls::ClientConfig>> {
@@ -116,12 +127,13 @@ impl Network {
     }
 }
 
+/// Opens a TCP connection, directly or by a CONNECT to the proxy.
 async fn dial(destination: Uri, proxy: Option<&Intercept>) -> Result<TcpStream, String> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_keepalive(Some(KEEPALIVE));
-    connector.set_keepalive_interval(Some(KEEPALIVE));
+    connector.set_keepalive(Some(KEEPALIVE_INTERVAL));
+    connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     let Some(proxy) = proxy else {
         let stream = connector.call(destination).await;
         return Ok(stream.map_err(|error| chain(&error))?.into_inner());

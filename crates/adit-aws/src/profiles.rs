@@ -6,20 +6,24 @@ use std::path::{Path, PathBuf};
 
 use adit_core::{Error, ErrorKind, Result, text};
 use aws_config::profile::{Profile, ProfileSet};
-use aws_runtime::env_config::file::{EnvConfigFileKind, EnvConfigFiles};
+use aws_runtime::env_config::file::{Builder, EnvConfigFileKind, EnvConfigFiles};
 use aws_types::os_shim_internal::{Env, Fs};
 
 use crate::Options;
 
+/// The profiles in the shared config and credentials files.
+///
 /// The files are read here rather than by the SDK, which misreads a byte-order mark and UTF-16, and
 /// passes over a file that it cannot parse.
 pub(crate) struct Profiles {
-    files: EnvConfigFiles,
+    /// The decoded text of each file.
+    contents: Builder,
     parsed: ProfileSet,
     paths: Vec<PathBuf>,
 }
 
 impl Profiles {
+    /// Reads the files, and checks that a profile which the options name exists.
     pub(crate) async fn load(options: &Options) -> Result<Self> {
         let mut builder = EnvConfigFiles::builder().with_contents(EnvConfigFileKind::Config, "");
         let mut paths = Vec::new();
@@ -37,18 +41,17 @@ impl Profiles {
                 "~/.aws/credentials",
             ),
         ] {
-            let fallback = [path_from_env(variable).unwrap_or_else(|| default.into())];
-            for path in if given.is_empty() {
-                &fallback[..]
-            } else {
-                given
-            } {
-                let path = expand_home(path);
+            let mut chosen = given.clone();
+            if chosen.is_empty() {
+                chosen.push(path_from_env(variable).unwrap_or_else(|| default.into()));
+            }
+            for path in chosen {
+                let path = expand_home(&path);
                 builder = builder.with_contents(kind, read(&path)?);
                 paths.push(path);
             }
         }
-        let files = builder.build();
+        let files = builder.clone().build();
         let from_env = || env::var("AWS_PROFILE").ok().filter(|name| !name.is_empty());
         let name = options.profile.clone().or_else(from_env);
         let selected = name.unwrap_or_else(|| "default".into()).into();
@@ -61,7 +64,7 @@ impl Profiles {
                     .hint(format!("Check {}.", list(&paths)))
             })?;
         let profiles = Self {
-            files,
+            contents: builder,
             parsed,
             paths,
         };
@@ -73,14 +76,30 @@ impl Profiles {
         Ok(profiles)
     }
 
+    /// Returns the files' contents, for the SDK to use in place of reading them.
     pub(crate) fn files(&self) -> EnvConfigFiles {
-        self.files.clone()
+        self.contents.clone().build()
     }
 
+    /// Returns the files with `name` as the profile's `role_session_name`, unless it has its own.
+    /// The SDK would otherwise make up a new name each time that it assumes the profile's role.
+    pub(crate) fn files_with_session_name(&self, profile: &Profile, name: &str) -> EnvConfigFiles {
+        if profile.get("role_session_name").is_some() {
+            return self.files();
+        }
+        let addition = format!("[{}]\nrole_session_name = {name}\n", profile.name());
+        self.contents
+            .clone()
+            .with_contents(EnvConfigFileKind::Credentials, addition)
+            .build()
+    }
+
+    /// Returns the name of the profile in use, which need not exist.
     pub(crate) fn selected(&self) -> &str {
         self.parsed.selected_profile()
     }
 
+    /// Returns a profile, or an error that lists those that exist.
     pub(crate) fn named(&self, name: &str) -> Result<&Profile> {
         self.parsed.get_profile(name).ok_or_else(|| {
             let mut known: Vec<&str> = self.parsed.profiles().collect();
@@ -97,6 +116,7 @@ impl Profiles {
         })
     }
 
+    /// Returns the CA bundle that `AWS_CA_BUNDLE` or the selected profile names.
     pub(crate) fn ca_bundle(&self) -> Option<PathBuf> {
         let path = path_from_env("AWS_CA_BUNDLE");
         path.or_else(|| self.parsed.get("ca_bundle").map(PathBuf::from))
@@ -104,8 +124,10 @@ impl Profiles {
     }
 }
 
+/// Returns a file's text in the form that the SDK's parser expects. A missing file is empty.
 fn read(path: &Path) -> Result<String> {
     let bytes = match fs_err::read(path) {
+        Ok(bytes) => bytes,
         Err(error)
             if matches!(
                 error.kind(),
@@ -114,22 +136,26 @@ fn read(path: &Path) -> Result<String> {
         {
             return Ok(String::new());
         }
-        other => other.map_err(|error| Error::caused("cannot read the AWS profiles", &error)),
+        Err(error) => {
+            return Err(Error::caused("cannot read the AWS profiles", &error)
+                .with_kind(ErrorKind::Credentials));
+        }
     };
-    bytes
-        .and_then(|bytes| Ok(text::decode(&bytes, &path.display().to_string())?.into_owned()))
-        .map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
-        // A line that was copied from a web page has these.
-        .map(|text| text.replace('\u{a0}', " "))
-        .map_err(|error| error.with_kind(ErrorKind::Credentials))
+    let text = text::decode(&bytes, &path.display().to_string())
+        .map_err(|error| error.with_kind(ErrorKind::Credentials))?;
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // A line that was copied from a web page has no-break spaces.
+    Ok(text.replace('\u{a0}', " "))
 }
 
+/// Returns the path in an environment variable, unless that is unset or empty.
 pub(crate) fn path_from_env(variable: &str) -> Option<PathBuf> {
     env::var_os(variable)
         .filter(|path| !path.is_empty())
         .map(PathBuf::from)
 }
 
+/// Replaces a leading `~` by the user's home.
 pub(crate) fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),

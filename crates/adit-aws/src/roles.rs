@@ -12,18 +12,22 @@ use aws_types::SdkConfig;
 use crate::profiles::{expand_home, path_from_env};
 use crate::{AssumeRole, MfaPrompt, WebIdentity, explain};
 
+/// Assumes `role` with `credentials`, after asking for an MFA code if the role needs one.
 pub(crate) async fn assume(
     sts: &SdkConfig,
     credentials: Credentials,
     role: &AssumeRole,
+    default_session_name: &str,
     prompt: Option<&MfaPrompt>,
 ) -> Result<Credentials> {
     let code = match &role.mfa_serial {
         Some(serial) => Some(mfa_code(serial, prompt).await?),
         None => None,
     };
-    let tags = role.tags.iter();
-    let tags = tags.filter_map(|(key, value)| Tag::builder().key(key).value(value).build().ok());
+    let tags = role
+        .tags
+        .iter()
+        .filter_map(|(key, value)| Tag::builder().key(key).value(value).build().ok());
     let config = sts
         .to_builder()
         .credentials_provider(SharedCredentialsProvider::new(credentials))
@@ -31,7 +35,7 @@ pub(crate) async fn assume(
     let reply = aws_sdk_sts::Client::new(&config)
         .assume_role()
         .role_arn(&role.role_arn)
-        .role_session_name(session_name(role.session_name.clone()))
+        .role_session_name(role.session_name.as_deref().unwrap_or(default_session_name))
         .set_duration_seconds(role.duration.map(seconds))
         .set_external_id(role.external_id.clone())
         .set_policy(role.policy.clone())
@@ -44,25 +48,23 @@ pub(crate) async fn assume(
         .send()
         .await;
     let issued = reply.map_err(|error| explain("sts:AssumeRole", &error));
-    accept(&role.role_arn, issued.map(|reply| reply.credentials))
+    issued_credentials(&role.role_arn, issued.map(|reply| reply.credentials))
 }
 
+/// Exchanges a web identity token for the credentials of its role.
 pub(crate) async fn assume_with_web_identity(
     sts: &SdkConfig,
     identity: &WebIdentity,
+    default_session_name: &str,
 ) -> Result<Credentials> {
-    let or_env =
-        |given: &Option<String>, variable| given.clone().or_else(|| env::var(variable).ok());
-    let role_arn = or_env(&identity.role_arn, "AWS_ROLE_ARN").ok_or_else(|| {
+    let role_arn = or_env(identity.role_arn.as_deref(), "AWS_ROLE_ARN").ok_or_else(|| {
         Error::usage("the web identity has no role").hint("Set role_arn or AWS_ROLE_ARN.")
     })?;
+    let session_name = or_env(identity.session_name.as_deref(), "AWS_ROLE_SESSION_NAME");
     let reply = aws_sdk_sts::Client::new(sts)
         .assume_role_with_web_identity()
         .role_arn(&role_arn)
-        .role_session_name(session_name(or_env(
-            &identity.session_name,
-            "AWS_ROLE_SESSION_NAME",
-        )))
+        .role_session_name(session_name.as_deref().unwrap_or(default_session_name))
         .web_identity_token(web_identity_token(identity)?.trim())
         .set_duration_seconds(identity.duration.map(seconds))
         .set_policy(identity.policy.clone())
@@ -70,20 +72,19 @@ pub(crate) async fn assume_with_web_identity(
         .send()
         .await;
     let issued = reply.map_err(|error| explain("sts:AssumeRoleWithWebIdentity", &error));
-    accept(&role_arn, issued.map(|reply| reply.credentials))
+    issued_credentials(&role_arn, issued.map(|reply| reply.credentials))
 }
 
 fn web_identity_token(identity: &WebIdentity) -> Result<String> {
     if let Some(token) = &identity.token {
         return Ok(token.expose_secret().to_owned());
     }
-    let path = identity.token_file.clone();
-    let path =
-        path.or_else(|| path_from_env("AWS_WEB_IDENTITY_TOKEN_FILE"))
-            .ok_or_else(|| {
-                Error::usage("the web identity has no token")
-            .hint("Set web_identity_token, web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE.")
-            })?;
+    let from_env = path_from_env("AWS_WEB_IDENTITY_TOKEN_FILE");
+    let Some(path) = identity.token_file.clone().or(from_env) else {
+        return Err(Error::usage("the web identity has no token").hint(
+            "Set web_identity_token, web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE.",
+        ));
+    };
     let bytes = fs_err::read(expand_home(&path)).map_err(|error| {
         Error::caused("cannot read the web identity token", &error)
             .with_kind(ErrorKind::Credentials)
@@ -92,7 +93,7 @@ fn web_identity_token(identity: &WebIdentity) -> Result<String> {
 }
 
 async fn mfa_code(serial: &str, prompt: Option<&MfaPrompt>) -> Result<String> {
-    let Some(MfaPrompt(ask)) = prompt.cloned() else {
+    let Some(MfaPrompt(prompt)) = prompt.cloned() else {
         return Err(Error::new(
             ErrorKind::Credentials,
             format!("the role needs an MFA code from {serial}, and there is no terminal to ask on"),
@@ -102,12 +103,16 @@ async fn mfa_code(serial: &str, prompt: Option<&MfaPrompt>) -> Result<String> {
         ));
     };
     let serial = serial.to_owned();
-    tokio::task::spawn_blocking(move || ask(&serial))
+    tokio::task::spawn_blocking(move || prompt(&serial))
         .await
         .map_err(|error| Error::caused("the MFA prompt failed", &error))?
 }
 
-fn accept(role_arn: &str, issued: Result<Option<types::Credentials>>) -> Result<Credentials> {
+/// Turns STS's answer into credentials, or into an error that names the role.
+fn issued_credentials(
+    role_arn: &str,
+    issued: Result<Option<types::Credentials>>,
+) -> Result<Credentials> {
     let issued = issued
         .and_then(|issued| issued.ok_or_else(|| Error::failed("STS returned no credentials")))
         .map_err(|error| {
@@ -129,9 +134,12 @@ fn accept(role_arn: &str, issued: Result<Option<types::Credentials>>) -> Result<
     ))
 }
 
-fn session_name(given: Option<String>) -> String {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    given.unwrap_or_else(|| format!("adit-{}", now.as_secs()))
+/// Returns the value that was given, or else that of an environment variable that is not empty.
+fn or_env(given: Option<&str>, variable: &str) -> Option<String> {
+    match given {
+        Some(value) => Some(value.to_owned()),
+        None => env::var(variable).ok().filter(|value| !value.is_empty()),
+    }
 }
 
 fn seconds(duration: Duration) -> i32 {
@@ -143,7 +151,7 @@ fn policies(arns: &[String]) -> Option<Vec<PolicyDescriptorType>> {
     non_empty(arns.iter().map(describe).collect())
 }
 
-/// STS reads an empty list as a list with a blank member.
+/// Returns `None` for an empty list, which STS would read as a list with a blank member.
 fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
-    (!list.is_empty()).then_some(list)
+    if list.is_empty() { None } else { Some(list) }
 }

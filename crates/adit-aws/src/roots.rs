@@ -8,16 +8,18 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
-/// Trusts the PEM file if there is one, else the system's roots, else the built-in ones: a minimal
-/// container often has none.
+/// Returns the certificates to trust: those of the PEM file `bundle` if it is given, else the
+/// system's, else the built-in ones, since a minimal container often has none.
 pub fn certificates(bundle: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
-    let mut found = bundle.map_or_else(
-        || Ok(rustls_native_certs::load_native_certs().certs),
-        read_bundle,
-    )?;
+    let mut found = match bundle {
+        Some(path) => read_bundle(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
     found.retain(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok());
+    if !found.is_empty() {
+        return Ok(found);
+    }
     match bundle {
-        _ if !found.is_empty() => Ok(found),
         None => {
             tracing::debug!("the system has no CA certificates, so the built-in ones are used");
             Ok(webpki_root_certs::TLS_SERVER_ROOT_CERTS.to_vec())
@@ -30,6 +32,7 @@ pub fn certificates(bundle: Option<&Path>) -> Result<Vec<CertificateDer<'static>
     }
 }
 
+/// Returns a TLS configuration that trusts these certificates and no others.
 pub fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(trusted);

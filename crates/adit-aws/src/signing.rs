@@ -13,7 +13,7 @@ impl Aws {
     pub async fn sign(&self, service: Service, request: &mut http::Request<()>) -> Result<()> {
         let failed = |error: &dyn std::error::Error| Error::caused("cannot sign a request", error);
         let identity = match self.credentials.current().await {
-            Err(error) if self.credentials.options().credentials_optional => {
+            Err(error) if self.options().credentials_optional => {
                 tracing::info!("the request is not signed: {error}");
                 return Ok(());
             }
@@ -28,8 +28,11 @@ impl Aws {
             .build()
             .map_err(|error| failed(&error))?
             .into();
-        let host = request.headers().get(http::header::HOST);
-        let host = host.and_then(|host| Some(("host", host.to_str().ok()?)));
+        let host = request
+            .headers()
+            .get(http::header::HOST)
+            .and_then(|host| host.to_str().ok())
+            .map(|host| ("host", host));
         let url = request.uri().to_string();
         let signed = SignableRequest::new("GET", url, host.into_iter(), SignableBody::empty())
             .and_then(|signable| sign(signable, &parameters))

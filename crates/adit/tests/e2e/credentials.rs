@@ -146,6 +146,22 @@ fn a_jobs_token_comes_before_the_default_profile_and_after_a_named_one() {
 }
 
 #[test]
+fn a_named_profile_without_keys_does_not_borrow_those_of_the_default_profile() {
+    let (mut home, aws) = aws::start();
+    let (id, secret) = use_files(&mut home, &aws);
+    home.write(
+        ".aws/credentials",
+        format!("[default]\naws_access_key_id = {id}\naws_secret_access_key = {secret}\n"),
+    );
+    home.write(".aws/config", "[profile other]\nregion = us-east-1\n");
+    home.adit(["ls"]).run().succeeds();
+    home.adit(["ls", "--profile", "other"])
+        .run()
+        .exits_with(1)
+        .says("no AWS credentials were found");
+}
+
+#[test]
 fn an_sso_login_is_used_until_it_expires() {
     let (mut home, aws) = aws::start();
     use_files(&mut home, &aws);

@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod api_log;
 mod copy;
 mod credentials;
 mod doctor;
