@@ -32,10 +32,6 @@ use crate::machine::Machine;
 pub use crate::report::{Evidence, Outcome, Report, Step};
 pub use crate::status::{Status, current_login, status};
 pub use crate::target::Target;
-pub use crate::{
-    DEFAULT_GRACE as USUAL_GRACE, DEFAULT_PLACEHOLDER as USUAL_PLACEHOLDER,
-    DEFAULT_TIMEOUT as USUAL_TIMEOUT,
-};
 
 /// The default of [`Rotation::placeholder`].
 pub const DEFAULT_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";

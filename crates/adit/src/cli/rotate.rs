@@ -3,7 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result, secret};
-use adit_password::{Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted};
+use adit_password::{
+    DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Rotation, Target, Wanted,
+};
 
 use super::console::{Console, Narrator};
 use super::exit::Exit;
@@ -33,7 +35,7 @@ pub struct Args {
     force: bool,
 
     /// A value that stands for "no password yet", and is never sent
-    #[arg(long, value_name = "TEXT", default_value = USUAL_PLACEHOLDER)]
+    #[arg(long, value_name = "TEXT", default_value = DEFAULT_PLACEHOLDER)]
     placeholder: String,
 
     /// Confirm by a real TLS login, through this instance or `direct`
@@ -118,8 +120,8 @@ impl Args {
             wanted: self.wanted()?,
             force: self.force,
             placeholder: self.placeholder.clone(),
-            grace: self.grace.unwrap_or(USUAL_GRACE),
-            timeout: self.timeout.unwrap_or(USUAL_TIMEOUT),
+            grace: self.grace.unwrap_or(DEFAULT_GRACE),
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };
         let via = self.verify_via.as_deref().map(verify::parse).transpose()?;
         let remote = self.session.remote(console).await?;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use adit_core::{Error, ExposeSecret, Reporter, duration, secret};
 use adit_password::{
-    Outcome, Rotation, Target, USUAL_GRACE, USUAL_PLACEHOLDER, USUAL_TIMEOUT, Wanted,
+    DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Outcome, Rotation, Target, Wanted,
 };
 use adit_tfplugin::{Attr, CreateError, Diagnostic, Ephemeral, Found, List, Map, Resource, block};
 use serde::{Deserialize, Serialize};
@@ -120,10 +120,10 @@ impl Password {
             placeholder: self
                 .placeholder
                 .text()
-                .unwrap_or(USUAL_PLACEHOLDER)
+                .unwrap_or(DEFAULT_PLACEHOLDER)
                 .to_owned(),
-            grace: parse(&self.grace, "grace", duration::parse)?.unwrap_or(USUAL_GRACE),
-            timeout: parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(USUAL_TIMEOUT),
+            grace: parse(&self.grace, "grace", duration::parse)?.unwrap_or(DEFAULT_GRACE),
+            timeout: parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(DEFAULT_TIMEOUT),
         };
         if self.force_version.is_set() && matches!(rotation.wanted, Wanted::Nothing) {
             let warning = Error::failed("force_version does nothing without a password");
