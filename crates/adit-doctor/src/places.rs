@@ -1,7 +1,7 @@
 //! Where providers are kept.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use regex::Regex;
 
@@ -21,23 +21,21 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// Reads the settings that Terraform would use in `module`. A file that cannot be read is left
-    /// out.
-    pub fn read(module: &Path) -> Self {
+    /// out, and `unread` gets the reason.
+    pub fn read(module: &Path, unread: &mut Vec<String>) -> Self {
         let home = env::home_dir().unwrap_or_default();
         let files = variable("TF_CLI_CONFIG_FILE").map_or_else(
             || vec![home.join(".terraformrc"), home.join(".tofurc")],
             |file| vec![file],
         );
-        let text: String = files
-            .iter()
-            .filter_map(|file| {
-                Some(
-                    adit_core::text::decode(&fs::read(file).ok()?, "")
-                        .ok()?
-                        .into_owned(),
-                )
-            })
-            .collect();
+        let mut text = String::new();
+        for file in &files {
+            match read_configuration(file) {
+                Ok(part) => text += &part,
+                Err(why) => unread.push(why),
+            }
+            text.push('\n');
+        }
         let text: Vec<&str> = text
             .lines()
             .filter(|line| !line.trim_start().starts_with(['#', '/']))
@@ -82,6 +80,18 @@ impl Settings {
         }
         settings
     }
+}
+
+/// Returns the text of a CLI configuration file. A missing file is empty.
+fn read_configuration(file: &Path) -> Result<String, String> {
+    let name = file.display().to_string();
+    let bytes = match fs::read(file) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+        Err(error) => return Err(format!("{name}: {error}")),
+    };
+    let text = adit_core::text::decode(&bytes, &name).map_err(|error| error.to_string())?;
+    Ok(text.into_owned())
 }
 
 /// Returns the path in an environment variable, unless it is unset or empty.

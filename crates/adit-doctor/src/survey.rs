@@ -54,7 +54,7 @@ pub fn examine(path: &Path, system: &System) -> Result<Report> {
 
 impl Survey<'_> {
     fn directory(&mut self, folder: &Path) {
-        let settings = Settings::read(folder);
+        let settings = Settings::read(folder, &mut self.report.unchecked);
         let copies = places::terragrunt_modules(folder, &mut self.report.unchecked);
         let data = folder.join(places::variable("TF_DATA_DIR").unwrap_or(".terraform".into()));
         // Terragrunt copies the lock file back, and installs nothing beside it.

@@ -562,6 +562,18 @@ fn providers_are_found_wherever_they_are_kept() {
 }
 
 #[test]
+fn a_cli_configuration_that_cannot_be_decoded_is_listed_as_unchecked() {
+    let home = Home::new();
+    home.write("module/main.tf", "");
+    let doctor = || home.adit(["doctor", "module", "--json"]).run().json();
+    assert_eq!(doctor()["unchecked"], serde_json::json!([]));
+
+    let file = home.write(".terraformrc", b"plugin_cache_dir = \"cache\"\n# Jos\xe9\n");
+    let why = format!("{} is not valid text: line 2 is not UTF-8", file.display());
+    assert_eq!(doctor()["unchecked"], serde_json::json!([why]));
+}
+
+#[test]
 fn what_passes_a_limit_or_is_damaged_is_never_called_healthy() {
     let shop = Shop::new();
     shop.build("gcc main.c -static -o ok; cp ok deep; for level in 1 2 3 4; do gzip <deep >inner; cat ok inner >deep; done
