@@ -1,7 +1,7 @@
 resource "terraform_data" "hello" {
   # Returns once the tunnel works. The tunnel ends when Terraform does.
   provisioner "local-exec" {
-    command = "adit tunnel ${var.instance_id} -L ${var.local_port}:${var.ssh_port} --wait 5m --detach"
+    command = "adit tunnel ${var.instance_id} -L ${var.local_port}:${var.ssh_port} --wait 10m --detach"
   }
 
   provisioner "remote-exec" {
@@ -16,6 +16,6 @@ resource "terraform_data" "hello" {
 
   # With no sshd: a failure here fails this resource's creation.
   provisioner "local-exec" {
-    command = "adit exec ${var.instance_id} --wait 5m -- test ! -e broken"
+    command = "adit exec ${var.instance_id} --wait 10m -- test ! -e broken"
   }
 }

@@ -205,6 +205,8 @@ pub enum Cause {
     NotConnected,
     /// A session was started, and the machine never answered in it.
     NoAnswer,
+    /// The machine was reached, and could not connect to the destination.
+    Refused,
     /// A path on the machine does not exist.
     NoSuchFile,
     /// A local port or socket could not be opened.

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use crate::aws::AwsBackend;
-pub use crate::login::{Dial, Direct};
+pub use crate::login::Dial;
 use crate::machine::Machine;
 pub use crate::report::{Evidence, Outcome, Report, Step};
 pub use crate::status::{Status, current_login, status};

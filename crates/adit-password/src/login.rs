@@ -10,7 +10,7 @@ use aws_smithy_runtime_api::box_error::BoxError;
 use futures_util::future::BoxFuture;
 use rustls::pki_types::{CertificateDer, ServerName};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
@@ -27,24 +27,6 @@ const MYSQL_ACCESS_DENIED: u16 = 1045;
 pub trait Dial: Send + Sync {
     /// Opens a TCP connection to the server.
     fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>>;
-}
-
-/// Reaches the server straight from this computer.
-pub struct Direct;
-
-impl Dial for Direct {
-    fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>> {
-        Box::pin(async move {
-            match timeout(LOGIN_TIMEOUT, TcpStream::connect((host, port)))
-                .await
-                .unwrap_or_else(|late| Err(late.into()))
-            {
-                Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
-                Err(error) => Err(Error::caused("cannot connect", &error)
-                    .hint("For a private database, verify through an instance.")),
-            }
-        })
-    }
 }
 
 /// Tries passwords against PostgreSQL, MySQL and Redis.

@@ -6,18 +6,25 @@ use std::str::FromStr;
 use adit_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-const LONGEST: usize = 400;
+const MAX_LENGTH: usize = 400;
 
-/// What StartSession takes: `i-…`, `mi-…` or `ecs:…`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct InstanceId(pub(crate) String);
+/// The id of one machine: `i-…`, `mi-…` or `ecs:…`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct InstanceId(String);
 
 impl InstanceId {
+    /// Takes an id as a transport reports it. What users type is parsed as a [`Target`].
+    pub fn new(id: impl Into<String>) -> Self {
+        Self(id.into())
+    }
+
+    /// Returns the id as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    pub(crate) fn is_container(&self) -> bool {
+    /// Returns whether this names a container rather than an instance.
+    pub fn is_container(&self) -> bool {
         self.0.starts_with("ecs:")
     }
 }
@@ -28,20 +35,11 @@ impl fmt::Display for InstanceId {
     }
 }
 
+/// How the user names one machine or several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     Id(InstanceId),
     Tag { key: String, value: String },
-}
-
-impl Target {
-    /// Its key and value in Systems Manager's filters.
-    pub(crate) fn filter(&self) -> (String, &str) {
-        match self {
-            Self::Id(id) => ("InstanceIds".to_owned(), id.as_str()),
-            Self::Tag { key, value } => (format!("tag:{key}"), value),
-        }
-    }
 }
 
 impl FromStr for Target {
@@ -58,7 +56,7 @@ impl FromStr for Target {
         if text.trim().is_empty() {
             return refuse("it is empty");
         }
-        if text.len() > LONGEST || text.contains(char::is_control) {
+        if text.len() > MAX_LENGTH || text.contains(char::is_control) {
             return refuse("it is too long or holds a control character");
         }
         let digits = text.strip_prefix("i-").or(text.strip_prefix("mi-"));
@@ -91,7 +89,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// `[USER@]TARGET`.
+/// A target with the user that commands run as, written `[USER@]TARGET`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Login {
     pub user: Option<String>,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use adit_core::{Error, duration};
+use adit_core::{Backoff, Cause, Error, Result, duration};
 use tokio::time::{Instant, sleep};
 
-use crate::Remote;
+use crate::Context;
 
-const HINT: &str = "If it is still booting, give it time with --wait 5m (in Terraform, `wait`).";
+const MIN_PAUSE: Duration = Duration::from_millis(400);
+const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 /// One deadline for all the steps that reach an instance.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,7 @@ pub struct Wait {
 }
 
 impl Wait {
+    /// Starts the time that the user has allowed.
     pub fn new(length: Duration) -> Self {
         Self {
             start: Instant::now(),
@@ -25,6 +27,7 @@ impl Wait {
         }
     }
 
+    /// Allows one attempt. Unlike a wait of zero, its errors do not advise a longer one.
     pub fn none() -> Self {
         Self {
             start: Instant::now(),
@@ -32,36 +35,69 @@ impl Wait {
         }
     }
 
+    /// Returns the time that remains.
     pub fn left(self) -> Duration {
-        self.length
-            .unwrap_or_default()
-            .saturating_sub(self.start.elapsed())
+        let length = self.length.unwrap_or_default();
+        length.saturating_sub(self.start.elapsed())
     }
 
+    /// Returns the pauses for one loop of attempts within this wait.
+    pub fn retries(self, context: &Context) -> Retries<'_> {
+        Retries {
+            wait: self,
+            context,
+            backoff: Backoff::new(MIN_PAUSE, MAX_PAUSE),
+        }
+    }
+}
+
+/// The pauses between attempts, which end when their [`Wait`] does.
+pub struct Retries<'a> {
+    wait: Wait,
+    context: &'a Context,
+    backoff: Backoff,
+}
+
+impl Retries<'_> {
     /// Sleeps before another attempt, or gives `error` back once the time is up.
-    pub(crate) async fn pause(
-        self,
-        remote: &Remote,
-        awaited: &str,
-        error: Error,
-    ) -> Result<(), Error> {
-        let Some(length) = self.length else {
-            return Err(error);
+    pub async fn pause(&mut self, awaited: &str, error: Error) -> Result<()> {
+        let left = self.wait.left();
+        if left.is_zero() {
+            return Err(self.give_up(error));
+        }
+        tracing::debug!("trying again: {error}");
+        self.context.progress(&format!("waiting for {awaited}"));
+        let delay = self.backoff.next_delay().min(left);
+        let pause = async {
+            sleep(delay).await;
+            Ok(())
+        };
+        self.context.interruptible(pause).await
+    }
+
+    /// Returns whether the time is up, so that the next attempt is the last.
+    pub fn is_last(&self) -> bool {
+        self.wait.left().is_zero()
+    }
+
+    fn give_up(&self, error: Error) -> Error {
+        let Some(length) = self.wait.length else {
+            return error;
         };
         if length.is_zero() {
-            return Err(error.hint(HINT));
+            let hint = match error.cause() {
+                Some(Cause::NoAnswer) => "To keep trying, give --wait 10m (in Terraform, `wait`).",
+                _ => "If it is still booting, give it time with --wait 10m (in Terraform, `wait`).",
+            };
+            return error.hint(hint);
         }
-        if self.left().is_zero() {
-            return Err(error.detail(format!("Waited {}.", duration::format(length))));
+        let error = error.detail(format!("Waited {}.", duration::format(length)));
+        if error.cause() != Some(Cause::NotConnected) {
+            return error;
         }
-        remote.reporter.progress(&format!("waiting for {awaited}"));
-        let interval =
-            (self.start.elapsed() / 10).clamp(Duration::from_millis(500), Duration::from_secs(3));
-        remote
-            .interruptible(async {
-                sleep(interval.min(self.left())).await;
-                Ok(())
-            })
-            .await
+        error.hint(
+            "An agent whose first call fails sleeps for 5 minutes or more. If the same apply creates the \
+             instance's route, endpoints or role policy, name them in the instance's depends_on.",
+        )
     }
 }

@@ -1,13 +1,15 @@
 //! adit's front ends. They parse, call the crates below and render; no feature lives here.
 
 mod cli;
+mod console;
 mod detach;
 mod logging;
 #[cfg(test)]
 mod manual;
-mod platform;
+mod os;
 mod plugin;
 mod provider;
+mod runtime;
 mod verify;
 
 use std::env;
@@ -15,11 +17,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use adit_core::{Error, Result};
-
 /// One binary with four faces, told apart by how it was started.
 fn main() -> ExitCode {
-    platform::guard_name_lookup();
+    os::guard_name_lookup();
     let arguments: Vec<OsString> = env::args_os().collect();
     let name = arguments
         .first()
@@ -30,16 +30,4 @@ fn main() -> ExitCode {
         None if adit_tfplugin::is_plugin_launch() => provider::main(),
         _ => cli::main(&arguments),
     }
-}
-
-/// One thread is enough: a session moves under a megabyte a second.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let runtime = runtime.map_err(|error| Error::caused("cannot start", &error))?;
-    let outcome = runtime.block_on(Box::pin(work));
-    // A thread may be blocked on stdin for ever.
-    runtime.shutdown_background();
-    outcome
 }

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_aws::Stream;
-use adit_core::Result;
-use adit_password::{Dial, Direct, Verification};
-use adit_remote::forward::{Forward, Route};
-use adit_remote::{Remote, Target};
+use adit_core::{Result, Silent};
+use adit_password::{Dial, Verification};
+use adit_remote::transport::Local;
+use adit_remote::{Forward, Remote, Route, Target};
 use futures_util::future::BoxFuture;
 use tokio::sync::OnceCell;
 
-/// `None` for `direct`.
+/// Parses a target, or gives `None` for `direct`.
 pub fn parse(via: &str) -> Result<Option<Target>> {
     (via != "direct").then(|| via.parse()).transpose()
 }
 
+/// Returns a login check that goes through `via`, or else starts from this computer.
 pub fn verification(
     remote: &Remote,
     via: Option<Target>,
@@ -35,12 +36,12 @@ pub fn verification(
     Verification { dial, ca_bundle }
 }
 
-/// One rotation has one server, so all its logins share a session.
+/// The way through an instance. One rotation has one server, so all its logins share a session.
 struct Through {
     remote: Remote,
     target: Target,
     wait: Duration,
-    forward: OnceCell<Arc<Forward>>,
+    forward: OnceCell<Forward>,
 }
 
 impl Dial for Through {
@@ -49,9 +50,26 @@ impl Dial for Through {
             let route = Route::new(self.target.clone(), Some(host.to_owned()), port, self.wait);
             let forward = self
                 .forward
-                .get_or_try_init(|| async { Forward::new(&self.remote, route) })
+                .get_or_try_init(async || Forward::new(&self.remote, route))
                 .await?;
             Ok(Box::new(forward.open_stream().await?) as Box<dyn Stream>)
+        })
+    }
+}
+
+/// The way from this computer.
+struct Direct;
+
+impl Dial for Direct {
+    fn dial<'a>(&'a self, host: &'a str, port: u16) -> BoxFuture<'a, Result<Box<dyn Stream>>> {
+        Box::pin(async move {
+            let remote = Remote::new(Arc::new(Local::default()), Arc::new(Silent));
+            let route = Route::new(Local::target(), Some(host.to_owned()), port, Duration::ZERO);
+            let pipe = Forward::new(&remote, route)?.open().await;
+            let pipe = pipe.map_err(|error| {
+                error.hint("For a private database, verify through an instance.")
+            })?;
+            Ok(Box::new(pipe) as Box<dyn Stream>)
         })
     }
 }

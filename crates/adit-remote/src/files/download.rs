@@ -1,155 +1,74 @@
 //! Files from the instance.
 
 use std::fs::Permissions;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use adit_core::{Error, Result};
-use flate2::read::GzDecoder;
 use tempfile::NamedTempFile;
 
-use super::script::{Script, is_missing};
-use super::{BLOCK, RemotePath, SMALL_FILE, Transfer, batches, crew, locally, pieces, sha256};
+use super::local::locally;
+use super::read::{DIGEST_LENGTH, changed, fetch, read_plain, verified};
+use super::transfer::{SMALL_FILE, batches, pieces};
+use super::{BLOCK, FileOp, RemotePath, Transfer, perform, sha256, workers};
+use crate::Host;
 use crate::runner::Lease;
-use crate::{Host, Wait};
 
-const DIGEST_LENGTH: usize = 64;
-const TOOLS: &[&str] = &["sha256sum", "tee"];
-/// Higher levels cost the instance more time than they save the session.
-const GZIP: &str = "| gzip -3";
+const MAX_FILE: u64 = 1 << 40;
 
+/// A file to fetch, as the instance listed it.
 #[derive(Clone)]
-pub(crate) struct Download {
+pub(super) struct Download {
     pub source: RemotePath,
     pub destination: PathBuf,
     pub size: u64,
     pub mode: u32,
 }
 
-impl Host {
-    /// A whole file of at most `limit` bytes, which is given until the end of `wait` to appear.
-    /// The content passes through the session's output.
-    pub async fn read_file(&self, path: &RemotePath, limit: u64, wait: Wait) -> Result<Vec<u8>> {
-        self.until_it_appears(path, wait, || async {
-            read(&mut self.lease().await?, path, limit).await
-        })
-        .await
+/// Fetches files. The destinations' directories must exist.
+pub(super) async fn download(host: &Host, files: Vec<Download>, transfer: &Transfer) -> Result<()> {
+    let bytes = |files: &[Download]| {
+        files
+            .iter()
+            .map(|file| file.size)
+            .fold(0, u64::saturating_add)
+    };
+    transfer.expect(bytes(&files));
+    let (small, large): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|file| file.size <= SMALL_FILE);
+    if !small.is_empty() {
+        let sessions = transfer.sessions_for(bytes(&small));
+        let batches = batches(small, |file| file.size);
+        let work = |lease, batch| get_batch(lease, batch, transfer);
+        workers::share(host, Lease::new(host).await?, sessions, batches, work).await?;
     }
-
-    pub(super) async fn until_it_appears<F>(
-        &self,
-        path: &RemotePath,
-        wait: Wait,
-        read: impl Fn() -> F,
-    ) -> Result<Vec<u8>>
-    where
-        F: Future<Output = Result<Vec<u8>>>,
-    {
-        loop {
-            match read().await {
-                Err(error) if is_missing(&error) => {
-                    wait.pause(&self.remote, &format!("{path} to appear"), error)
-                        .await?
-                }
-                outcome => return outcome,
-            }
-        }
+    for file in large {
+        Box::pin(get_in_pieces(host, file, transfer)).await?;
     }
-
-    /// The destinations' directories must exist.
-    pub(crate) async fn download(&self, files: Vec<Download>, transfer: &Transfer) -> Result<()> {
-        let bytes = |files: &[Download]| {
-            files
-                .iter()
-                .fold(0, |sum: u64, file| sum.saturating_add(file.size))
-        };
-        transfer.expect(bytes(&files));
-        let (small, large): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|file| file.size <= SMALL_FILE);
-        if !small.is_empty() {
-            let sessions = transfer.sessions_for(bytes(&small));
-            let batches = batches(small, |file| file.size);
-            crew::share(
-                self,
-                self.lease().await?,
-                sessions,
-                batches,
-                |lease, batch| get(lease, batch, transfer),
-            )
-            .await?;
-        }
-        for file in large {
-            Box::pin(self.download_in_pieces(file, transfer)).await?;
-        }
-        Ok(())
-    }
-
-    async fn download_in_pieces(&self, file: Download, transfer: &Transfer) -> Result<()> {
-        if file.size > 1 << 40 {
-            return Err(Error::failed(format!(
-                "{} is larger than 1 TiB",
-                file.source
-            )));
-        }
-        let destination = file.destination.clone();
-        let temporary = Arc::new(locally(move || temporary_beside(&destination)).await?);
-        let fetch =
-            |lease, piece| get_piece(lease, &file.source, piece, Arc::clone(&temporary), transfer);
-        crew::share(
-            self,
-            self.lease().await?,
-            transfer.sessions_for(file.size),
-            pieces(file.size).collect(),
-            fetch,
-        )
-        .await?;
-
-        let written = Arc::clone(&temporary);
-        let hash =
-            Script::new("read", &file.source, TOOLS).call("sha256sum <", &[file.source.as_bytes()]);
-        let (theirs, ours) =
-            tokio::join!(hash.run(self), locally(move || sha256(written.reopen()?)));
-        if !theirs?.starts_with(ours?.as_bytes()) {
-            return Err(changed(&file.source));
-        }
-        locally(move || {
-            put_in_place(
-                Arc::into_inner(temporary).ok_or(io::ErrorKind::ResourceBusy)?,
-                &file,
-            )
-        })
-        .await
-    }
+    Ok(())
 }
 
-/// The files come back to back, each with its digest. One whose size is not as listed throws that
-/// out of step, and from there on they are fetched singly.
-async fn get(mut lease: Lease, batch: Vec<Download>, transfer: &Transfer) -> Result<Lease> {
+/// Fetches small files, which come back to back, each with its digest. One whose size is not as
+/// listed throws that out of step, and from there on they are fetched singly.
+async fn get_batch(mut lease: Lease, batch: Vec<Download>, transfer: &Transfer) -> Result<Lease> {
     let mut stream = Vec::new();
     if batch.len() > 1 {
-        let expected = batch
+        let expected: u64 = batch
             .iter()
             .map(|file| file.size + DIGEST_LENGTH as u64)
-            .sum::<u64>();
-        let script = Script::new(
-            &format!("read {} files, from", batch.len()),
-            &batch[0].source,
-            TOOLS,
-        )
-        .call("{", &[]);
-        let script = batch.iter().fold(script, |script, file| {
-            script.call("get", &[file.source.as_bytes()])
-        });
-        stream = fetch(&mut lease, script, expected + SMALL_FILE).await?;
+            .sum();
+        let paths = batch.iter().map(|file| file.source.clone()).collect();
+        let operation = |packing| FileOp::ReadMany { paths, packing };
+        stream = fetch(&mut lease, operation, expected + SMALL_FILE).await?;
     }
     let mut rest = &stream[..];
     for file in batch {
         let length = usize::try_from(file.size).unwrap_or(0) + DIGEST_LENGTH;
         let content = match rest.split_off(..length).and_then(verified) {
             Some(content) => content.to_vec(),
-            None => read(&mut lease, &file.source, 16 * SMALL_FILE).await?,
+            None => read_plain(&mut lease, &file.source, 16 * SMALL_FILE).await?,
         };
         transfer.advance(file.size);
         locally(move || {
@@ -162,27 +81,40 @@ async fn get(mut lease: Lease, batch: Vec<Download>, transfer: &Transfer) -> Res
     Ok(lease)
 }
 
-async fn read(lease: &mut Lease, path: &RemotePath, limit: u64) -> Result<Vec<u8>> {
-    let script = Script::new("read", path, TOOLS).call("readable", &[path.as_bytes()]);
-    let script = at_most(script, path, limit).call("{ get", &[path.as_bytes()]);
-    let stream = fetch(lease, script, limit + DIGEST_LENGTH as u64).await?;
-    verified(&stream)
-        .map(<[u8]>::to_vec)
-        .ok_or_else(|| changed(path))
-}
+async fn get_in_pieces(host: &Host, file: Download, transfer: &Transfer) -> Result<()> {
+    if file.size > MAX_FILE {
+        return Err(Error::failed(format!(
+            "{} is larger than 1 TiB",
+            file.source
+        )));
+    }
+    let destination = file.destination.clone();
+    let temporary = Arc::new(locally(move || temporary_beside(&destination)).await?);
+    let sessions = transfer.sessions_for(file.size);
+    let work =
+        |lease, piece| get_piece(lease, &file.source, piece, Arc::clone(&temporary), transfer);
+    workers::share(
+        host,
+        Lease::new(host).await?,
+        sessions,
+        pieces(file.size),
+        work,
+    )
+    .await?;
 
-/// Refuses a large file before any of it is sent.
-pub(super) fn at_most(script: Script, path: &RemotePath, limit: u64) -> Script {
-    let refusal = format!(
-        "it is larger than {} MiB, which is the limit here",
-        limit >> 20
+    let written = Arc::clone(&temporary);
+    let (theirs, ours) = tokio::join!(
+        perform(host, FileOp::Hash(file.source.clone())),
+        locally(move || sha256(written.reopen()?))
     );
-    script
-        .call("set --", &[path.as_bytes(), refusal.as_bytes()])
-        .call(
-            &format!("[ \"$(stat -L -c %s \"$1\")\" -le {limit} ] || fail \"$2\""),
-            &[],
-        )
+    if !theirs?.starts_with(ours?.as_bytes()) {
+        return Err(changed(&file.source));
+    }
+    locally(move || {
+        let temporary = Arc::into_inner(temporary).ok_or(io::ErrorKind::ResourceBusy)?;
+        put_in_place(temporary, &file)
+    })
+    .await
 }
 
 async fn get_piece(
@@ -192,60 +124,23 @@ async fn get_piece(
     file: Arc<NamedTempFile>,
     transfer: &Transfer,
 ) -> Result<Lease> {
-    let cut = format!(
-        "{{ dd bs={BLOCK} skip={} count={} iflag=fullblock 2>/dev/null <",
-        offset / BLOCK,
-        length.div_ceil(BLOCK)
-    );
-    let script = Script::new("read", source, &[])
-        .call("readable", &[source.as_bytes()])
-        .call(&cut, &[source.as_bytes()]);
-    let piece = fetch(&mut lease, script, length + BLOCK).await?;
+    let operation = |packing| FileOp::ReadRange {
+        path: source.clone(),
+        offset,
+        length,
+        packing,
+    };
+    let piece = fetch(&mut lease, operation, length + BLOCK).await?;
     if piece.len() as u64 != length {
         return Err(changed(source));
     }
     locally(move || {
-        file.as_file()
-            .write_all_at(&piece, offset)
-            .map_err(|error| named(file.path(), &error))
+        let written = file.as_file().write_all_at(&piece, offset);
+        written.map_err(|error| named(file.path(), &error))
     })
     .await?;
     transfer.advance(length);
     Ok(lease)
-}
-
-/// Closes the script's open brace, and returns what is written inside it, up to `limit` bytes.
-async fn fetch(lease: &mut Lease, script: Script, limit: u64) -> Result<Vec<u8>> {
-    let has_gzip = lease.has_gzip();
-    let script = script.call(&format!("}} {}", if has_gzip { GZIP } else { "" }), &[]);
-    let output = script
-        .most_output(limit + limit / 100)
-        .run_on(lease)
-        .await?;
-    if !has_gzip {
-        return Ok(output);
-    }
-    let unpack = move || {
-        let mut plain = Vec::new();
-        GzDecoder::new(&output[..])
-            .take(limit)
-            .read_to_end(&mut plain)
-            .map(|_| plain)
-    };
-    locally(unpack)
-        .await
-        .map_err(|error| error.context("the instance's data is damaged"))
-}
-
-/// The content before the digest that ends `stream`, if they match.
-pub(super) fn verified(stream: &[u8]) -> Option<&[u8]> {
-    let (content, digest) = stream.split_last_chunk::<DIGEST_LENGTH>()?;
-    (sha256(content).ok()?.as_bytes() == digest).then_some(content)
-}
-
-pub(super) fn changed(path: &RemotePath) -> Error {
-    Error::failed(format!("{path} changed while it was being read"))
-        .hint("Copy it on the instance first, and fetch that copy.")
 }
 
 fn temporary_beside(destination: &Path) -> io::Result<NamedTempFile> {
@@ -257,7 +152,7 @@ fn temporary_beside(destination: &Path) -> io::Result<NamedTempFile> {
         .map_err(|error| named(destination, &error.kind().into()))
 }
 
-/// A rename replaces a link that is in the way, and never writes through it.
+/// Gives the file its mode and name. A rename replaces a link that is in the way, and never writes through it.
 fn put_in_place(temporary: NamedTempFile, file: &Download) -> io::Result<()> {
     temporary
         .as_file()

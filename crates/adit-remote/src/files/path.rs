@@ -4,12 +4,12 @@ use std::fmt;
 
 use adit_core::{Error, Result, text};
 
-/// Starts with `/`, or with `./` for the user's home, so that it cannot pass for an option.
+/// A path on an instance. It starts with `/`, or with `./` for the user's home, so that it cannot pass for an option.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RemotePath(Vec<u8>);
 
 impl RemotePath {
-    /// `~` is the only thing that is expanded.
+    /// Checks a path as the user wrote it. `~` is the only thing that is expanded.
     pub fn new(path: impl AsRef<[u8]>) -> Result<Self> {
         let path = path.as_ref();
         if path.contains(&0) || path.len() > 4096 {
@@ -25,11 +25,12 @@ impl RemotePath {
         }))
     }
 
+    /// Returns the path as the instance is given it.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// An empty name gives the path itself.
+    /// Returns the path of `name` under this one. An empty name gives the path itself.
     pub fn join(&self, name: &[u8]) -> Self {
         if name.is_empty() {
             self.clone()
@@ -38,11 +39,12 @@ impl RemotePath {
         }
     }
 
+    /// Returns the directory that holds it.
     pub fn parent(&self) -> Self {
         Self(self.0[..=memchr::memrchr(b'/', &self.0).unwrap_or(0)].to_vec())
     }
 
-    /// `None` for a path that ends in `.` or `..`, or is the root.
+    /// Returns its last part, or `None` for a path that ends in `.` or `..`, or is the root.
     pub fn name(&self) -> Option<&[u8]> {
         self.0
             .rsplit(|&byte| byte == b'/')
@@ -50,10 +52,12 @@ impl RemotePath {
             .filter(|name| !matches!(*name, b"." | b".."))
     }
 
+    /// Returns whether it is relative to the user's home.
     pub fn is_in_home(&self) -> bool {
         self.0.starts_with(b"./")
     }
 
+    /// Returns whether it can only name a directory.
     pub fn ends_in_slash(&self) -> bool {
         self.0.ends_with(b"/")
     }

@@ -1,49 +1,55 @@
-//! A session's output, cut into lines.
+//! A terminal's output, cut into lines.
 
 use adit_core::Result;
 use bytes::{Bytes, BytesMut};
 
+use super::orders::OUTPUT_CHUNK;
 use super::wire::damaged;
-use crate::session::{Output, Receiver};
+use crate::InstanceId;
+use crate::transport::{ProcessEvent, ProcessOutput, session_ended};
 
-/// The most that a pump reads for one credit, which is all that a pipe holds.
-pub(super) const CHUNK: usize = 64 << 10;
-const LONGEST_LINE: usize = 2 * CHUNK;
+/// More than a chunk of output takes in base64.
+const MAX_LINE: usize = 2 * OUTPUT_CHUNK;
 
 pub(super) struct Lines {
-    pub receiver: Receiver,
+    output: Box<dyn ProcessOutput>,
+    instance: InstanceId,
     buffer: BytesMut,
     searched: usize,
 }
 
 impl Lines {
-    pub fn new(receiver: Receiver) -> Self {
+    pub fn new(output: Box<dyn ProcessOutput>, instance: InstanceId) -> Self {
         Self {
-            receiver,
+            output,
+            instance,
             buffer: BytesMut::new(),
             searched: 0,
         }
     }
 
-    /// Safe to cancel.
+    /// Returns the next line without its ending, and is safe to cancel. A close is an error.
     pub async fn next(&mut self) -> Result<Bytes> {
         loop {
             if let Some(offset) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
-                let line = self
-                    .buffer
-                    .split_to(std::mem::take(&mut self.searched) + offset + 1)
-                    .freeze();
+                let line = self.buffer.split_to(self.searched + offset + 1).freeze();
+                self.searched = 0;
                 return Ok(line.slice_ref(line.trim_ascii_end()));
             }
             self.searched = self.buffer.len();
-            if self.searched > LONGEST_LINE {
+            if self.searched > MAX_LINE {
                 return Err(damaged());
             }
-            match self.receiver.next().await? {
-                Output::Data(data) => self.buffer.extend_from_slice(&data),
-                Output::Closed(reason) => return Err(self.receiver.ended(&reason)),
-                _ => {}
+            match self.output.next().await? {
+                ProcessEvent::Stdout(data) => self.buffer.extend_from_slice(&data),
+                ProcessEvent::Closed(reason) => return Err(session_ended(&self.instance, &reason)),
+                ProcessEvent::Stderr(_) | ProcessEvent::Exited(_) => {}
             }
         }
+    }
+
+    /// Returns whether the terminal is known to have closed.
+    pub fn is_over(&self) -> bool {
+        self.output.is_over()
     }
 }

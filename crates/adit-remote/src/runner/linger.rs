@@ -8,9 +8,9 @@ use std::time::Duration;
 
 pub(super) const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const QUIET_PROBES: u32 = 4;
-const MOST_PROBES: u32 = 12;
+const MAX_PROBES: u32 = 12;
 /// More than a few pipes can hold.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Linger {
@@ -25,16 +25,18 @@ impl Linger {
         self.bytes += bytes;
     }
 
+    /// Counts an answered heartbeat, unless output was held up on this side.
     pub fn handle_answer(&mut self, is_reader_waiting: bool) {
         self.quiet_probes += u32::from(is_reader_waiting);
         self.probes += u32::from(is_reader_waiting);
     }
 
-    /// Whether output that keeps coming has had its time.
+    /// Returns whether output that keeps coming has had its time.
     pub fn is_over(&self) -> bool {
-        self.probes >= MOST_PROBES || self.bytes >= MOST_BYTES
+        self.probes >= MAX_PROBES || self.bytes >= MAX_BYTES
     }
 
+    /// Returns whether the output has been silent for long enough to count as over.
     pub fn is_quiet(&self) -> bool {
         self.quiet_probes >= QUIET_PROBES
     }

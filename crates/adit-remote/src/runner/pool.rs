@@ -1,53 +1,97 @@
 //! Runners that are kept between commands, since a new session costs a second and the account's quota.
 
+use std::collections::HashSet;
 use std::pin::{Pin, pin};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use adit_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
-use super::job::{Job, never_started};
-use super::start::{BOOTSTRAP, Runner};
-use super::{Command, Host, Streams};
-use crate::InstanceId;
+use super::drive::{self, Work};
+use super::job::Started;
+use super::{Runner, start};
+use crate::{Command, Host, InstanceId, Streams, never_started, posix};
 
-const IDLE_TIME: Duration = Duration::from_mins(2);
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
+/// The instance and the user that a runner serves.
+type Owner = (InstanceId, Option<String>);
+
+/// The idle runners of all hosts.
 #[derive(Default)]
 pub(crate) struct Pool {
     idle: Mutex<Vec<Idle>>,
     returned: Notify,
+    warned: Mutex<HashSet<Owner>>,
 }
 
 struct Idle {
-    instance: InstanceId,
-    user: Option<String>,
+    owner: Owner,
     runner: Runner,
     since: Instant,
 }
 
 impl Pool {
+    /// Ends the idle runners on an instance.
     pub fn forget(&self, instance: &InstanceId) {
-        self.idle.lock().retain(|idle| idle.instance != *instance);
+        self.idle.lock().retain(|idle| idle.owner.0 != *instance);
+    }
+
+    /// Returns `true` once for each host, so that its runners do not all give the same warning.
+    pub(super) fn is_first_warning(&self, host: &Host) -> bool {
+        self.warned.lock().insert(owner(host))
+    }
+
+    /// Returns an idle runner or a new one. In a crowd, one often comes back before it is this
+    /// caller's turn to start another.
+    async fn runner(&self, host: &Host) -> Result<Runner> {
+        let launcher = tokio::select! {
+            biased;
+            runner = self.take(host) => return Ok(runner),
+            launcher = host.remote.transport.launcher(&host.instance) => launcher,
+        };
+        Box::pin(start::start(host, launcher)).await
     }
 
     async fn take(&self, host: &Host) -> Runner {
+        let owner = owner(host);
         loop {
             let returned = self.returned.notified();
             {
                 let mut idle = self.idle.lock();
-                idle.retain(|idle| !idle.runner.lines.receiver.is_over());
-                if let Some(place) = idle
-                    .iter()
-                    .rposition(|idle| idle.instance == host.instance && idle.user == host.user)
-                {
+                idle.retain(|idle| !idle.runner.lines.is_over());
+                if let Some(place) = idle.iter().rposition(|idle| idle.owner == owner) {
                     return idle.remove(place).runner;
                 }
             }
             returned.await;
         }
     }
+
+    fn give_back(self: &Arc<Self>, host: &Host, runner: Runner) {
+        self.idle.lock().push(Idle {
+            owner: owner(host),
+            runner,
+            since: Instant::now(),
+        });
+        self.returned.notify_waiters();
+        let pool = Arc::downgrade(self);
+        tokio::spawn(async move {
+            sleep(IDLE_TIMEOUT).await;
+            if let Some(pool) = pool.upgrade() {
+                pool.idle
+                    .lock()
+                    .retain(|idle| idle.since.elapsed() < IDLE_TIMEOUT);
+            }
+        });
+    }
+}
+
+fn owner(host: &Host) -> Owner {
+    (host.instance.clone(), host.user.clone())
 }
 
 /// A runner for one caller. Dropping it gives the runner back, unless a job was left half done:
@@ -57,113 +101,82 @@ pub(crate) struct Lease {
     runner: Option<Runner>,
 }
 
-impl Host {
-    pub(crate) async fn lease(&self) -> Result<Lease> {
-        self.remote.interruptible(self.lease_regardless()).await
-    }
-
-    /// Also after an interruption.
-    pub(crate) async fn lease_regardless(&self) -> Result<Lease> {
-        Ok(Lease {
-            host: self.clone(),
-            runner: Some(self.runner().await?),
+impl Lease {
+    /// Takes an idle runner of the host, or starts one.
+    pub async fn new(host: &Host) -> Result<Self> {
+        let runner = host.remote.runners.runner(host);
+        let runner = host.context().interruptible(runner).await?;
+        Ok(Self {
+            host: host.clone(),
+            runner: Some(runner),
         })
     }
 
-    /// In a crowd, a runner often comes back before it is this caller's turn to start one.
-    async fn runner(&self) -> Result<Runner> {
-        let shared = &self.remote.shared;
-        let slot = tokio::select! {
-            biased;
-            runner = shared.idle_runners.take(self) => return Ok(runner),
-            slot = shared.start_pace.slot() => slot,
-        };
-        let session = Box::pin(self.remote.start_session_in(
-            slot,
-            &self.remote.terminal_request(&self.instance, BOOTSTRAP),
-            self.wait,
-        ))
-        .await?;
-        Box::pin(self.start_runner(session)).await
-    }
-}
-
-impl Lease {
+    /// Returns whether the instance has gzip.
     pub fn has_gzip(&self) -> bool {
         self.runner.as_ref().is_some_and(|runner| runner.has_gzip)
     }
 
+    /// Runs one command, as [`Host::run_until`] describes.
+    #[tracing::instrument(name = "job", skip_all, fields(instance = %self.host.instance))]
     pub async fn run(
         &mut self,
         command: &Command,
         streams: Streams<'_>,
-        mut cancel: Pin<&mut (impl Future<Output = Error> + Send)>,
+        cancel: Pin<&mut (impl Future<Output = Error> + Send)>,
     ) -> Result<u8> {
-        let (host, text) = (self.host.clone(), command.text()?);
+        let text = posix::text(command)?;
+        let context = self.host.context().clone();
         let mut cancel = pin!(async {
             tokio::select! {
                 biased;
-                error = host.remote.interruption(), if !command.is_clean_up => error,
-                error = &mut cancel => error,
+                error = context.interruption() => error,
+                error = cancel => error,
             }
         });
-        // Until the runner has answered, none of the command has been sent. So a session that died
-        // while it was idle can be replaced, with no risk of running anything twice.
-        let begin = async {
-            if let Some(runner) = self.runner.take() {
-                match Job::begin(runner, command, text.len()).await {
-                    Ok(job) => return Ok(job),
-                    Err(error) => tracing::info!("replacing a session: {error}"),
-                }
-                host.disconnect();
-            }
-            Job::begin(host.runner().await?, command, text.len()).await
-        };
-        let job = tokio::select! {
+        let begun = tokio::select! {
             biased;
             error = &mut cancel => Err(error),
-            job = Box::pin(begin) => job,
+            begun = Box::pin(self.begin(command, text.len())) => begun,
         };
-        let (outcome, runner) = Box::pin(job.map_err(never_started)?.finish(
-            text,
+        let (runner, started) = begun.map_err(never_started)?;
+        let work = Work {
+            started,
+            text: &text,
+            time_limit: command.timeout,
             streams,
-            command.timeout,
-            cancel,
-            &*host.remote.reporter,
-        ))
-        .await;
+            context: &context,
+        };
+        let (outcome, runner) = Box::pin(drive::finish(runner, work, cancel)).await;
         self.runner = runner;
-        outcome.map_err(|error| command.masker().mask_error(error))
+        let outcome = outcome.map_err(|error| command.masker().mask_error(error));
+        match &outcome {
+            Ok(status) => tracing::debug!(status, "done"),
+            Err(error) => tracing::debug!(effect = ?error.effect(), "failed: {error}"),
+        }
+        outcome
+    }
+
+    /// Until the runner has answered, none of the command has been sent. So a session that died
+    /// while it was idle can be replaced, with no risk of running anything twice.
+    async fn begin(&mut self, command: &Command, length: usize) -> Result<(Runner, Started)> {
+        if let Some(mut runner) = self.runner.take() {
+            match drive::begin(&mut runner, command, length).await {
+                Ok(started) => return Ok((runner, started)),
+                Err(error) => tracing::info!("replacing a session: {error}"),
+            }
+            self.host.disconnect();
+        }
+        let mut runner = self.host.remote.runners.runner(&self.host).await?;
+        let started = drive::begin(&mut runner, command, length).await?;
+        Ok((runner, started))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(runner) = self.runner.take() else {
-            return;
-        };
-        let Host {
-            remote,
-            instance,
-            user,
-            ..
-        } = self.host.clone();
-        let pool = &remote.shared.idle_runners;
-        pool.idle.lock().push(Idle {
-            instance,
-            user,
-            runner,
-            since: Instant::now(),
-        });
-        pool.returned.notify_waiters();
-        tokio::spawn(async move {
-            tokio::time::sleep(IDLE_TIME).await;
-            remote
-                .shared
-                .idle_runners
-                .idle
-                .lock()
-                .retain(|idle| idle.since.elapsed() < IDLE_TIME);
-        });
+        if let Some(runner) = self.runner.take() {
+            self.host.remote.runners.give_back(&self.host, runner);
+        }
     }
 }

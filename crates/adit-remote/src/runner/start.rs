@@ -1,134 +1,123 @@
-//! From a new terminal session to a runner that is ready for jobs.
+//! From a new terminal to a runner that is ready for jobs.
 
 use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Result, text};
 use tokio::time::timeout;
 
+use super::Runner;
 use super::lines::Lines;
-use super::wire::Report;
-use super::{Host, quote, without_comments};
-use crate::session::{Sender, Session};
+use super::orders::Orders;
+use super::wire::{Report, Startup, damaged_input};
+use crate::Host;
+use crate::posix::{self, BOOTSTRAP, FAREWELL, GREETING};
+use crate::transport::{Launcher, Terminal};
 
-/// All that CloudTrail sees, whatever is run. `dd` stands between the terminal and the shell,
-/// because bash's `read` on a raw terminal swallows what follows its line.
-pub(super) const BOOTSTRAP: &str =
-    r#"stty raw -echo -iexten&&echo adit1&&dd bs=65536|{ IFS= read -r p&&eval "$p";}"#;
-const GREETING: &[u8] = b"adit1";
-const FAREWELL: &[u8] = b"adit0";
 const START_TIMEOUT: Duration = Duration::from_mins(1);
-const MOST_NOISE: usize = 2000;
+/// How much is kept of what the terminal prints before the runner is ready.
+const MAX_NOISE: usize = 2000;
 
-pub(super) struct Runner {
-    pub sender: Sender,
-    pub lines: Lines,
-    pub jobs: u64,
-    pub has_gzip: bool,
+/// Starts a terminal on the host, and the runner on that.
+#[tracing::instrument(name = "runner", skip_all, fields(instance = %host.instance, user = host.user))]
+pub(super) async fn start(host: &Host, launcher: Box<dyn Launcher>) -> Result<Runner> {
+    let process = launcher
+        .spawn(Terminal::Line(&BOOTSTRAP), host.wait, host.context())
+        .await?;
+    let mut runner = Runner {
+        input: process.input,
+        lines: Lines::new(process.output, host.instance.clone()),
+        orders: Orders::new(),
+        jobs: 0,
+        has_gzip: false,
+    };
+    let mut noise = String::new();
+    let error = match timeout(START_TIMEOUT, greet(host, &mut runner, &mut noise)).await {
+        Ok(Ok(())) => return Ok(runner),
+        Ok(Err(error)) => error,
+        Err(_) => Error::new(
+            ErrorKind::Unreachable,
+            "its shell did not answer in a minute",
+        ),
+    };
+    let error = explain(host, error, &noise).await;
+    Err(error.context(format!("cannot run commands on {}", host.instance)))
 }
 
-impl Host {
-    pub(super) async fn start_runner(&self, session: Session) -> Result<Runner> {
-        let mut runner = Runner {
-            sender: session.sender,
-            lines: Lines::new(session.receiver),
-            jobs: 0,
-            has_gzip: false,
-        };
-        let mut noise = String::new();
-        let late = || {
-            Error::new(
-                ErrorKind::Unreachable,
-                "its shell did not answer in a minute",
-            )
-        };
-        match timeout(START_TIMEOUT, self.greet(&mut runner, &mut noise))
-            .await
-            .unwrap_or_else(|_| Err(late()))
+/// Sends each stage after its greeting. Until `stty` has run, the terminal would echo what is sent.
+async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<()> {
+    let mut stages = posix::stages(host.user.as_deref()).into_iter();
+    loop {
+        let line = runner.lines.next().await?;
+        if line.ends_with(GREETING)
+            && let Some(stage) = stages.next()
         {
-            Ok(()) => Ok(runner),
-            Err(error) => Err(self
-                .explain_start(error, &noise)
-                .await
-                .context(format!("cannot run commands on {}", self.instance))),
+            tracing::debug!("the terminal is ready for the next stage");
+            runner.input.send(stage.into()).await;
+            continue;
         }
-    }
-
-    /// Nothing is sent before a greeting: until `stty` has run, the terminal would echo it.
-    async fn greet(&self, runner: &mut Runner, noise: &mut String) -> Result<()> {
-        let mut stages = self
-            .user
-            .iter()
-            .map(|user| switch_user(user))
-            .chain([without_comments(include_str!("runner.sh")).into_bytes()]);
-        loop {
-            let line = runner.lines.next().await?;
-            if line.ends_with(GREETING)
-                && let Some(stage) = stages.next()
-            {
-                runner.sender.send(one_line(&stage)).await;
-                continue;
+        if line == FAREWELL {
+            let user = host.user.as_deref().unwrap_or_default();
+            return Err(Error::failed(format!("sudo did not switch to the user {user:?}"))
+                .hint("That user must exist, and the session's own user must be allowed sudo without a password or a terminal."));
+        }
+        match Report::parse(&line, 0) {
+            Ok(Some(Report::Startup(Startup::Ready { has_gzip }))) => {
+                tracing::debug!(has_gzip, "the runner is ready");
+                runner.has_gzip = has_gzip;
+                return Ok(());
             }
-            match Report::parse(&line, 0) {
-                Ok(Some(Report::Ready { has_gzip })) => {
-                    runner.has_gzip = has_gzip;
-                    return Ok(());
-                }
-                Ok(Some(Report::Missing(tool))) => {
-                    return Err(missing_tools(&format!(
-                        "it lacks {}",
-                        text::printable(&tool)
-                    )));
-                }
-                _ if line == FAREWELL => {
-                    let user = self.user.as_deref().unwrap_or_default();
-                    return Err(Error::failed(format!("sudo did not switch to the user {user:?}"))
-                        .hint("That user must exist, and the session's own user must be allowed sudo without a password or a terminal."));
-                }
-                _ if noise.len() < MOST_NOISE => {
-                    *noise += &(text::printable(&String::from_utf8_lossy(&line)) + "\n")
-                }
-                _ => {}
+            Ok(Some(Report::Startup(Startup::Missing(tool)))) => {
+                return Err(missing_tools(&format!(
+                    "it lacks {}",
+                    text::printable(&tool)
+                )));
             }
+            Ok(Some(Report::Startup(Startup::BrokenDd))) => {
+                return Err(Error::failed("its dd loses data, or it has no /dev/zero")
+                    .detail("The dd of uutils coreutils 0.0.30 drops bytes when it writes to a pipe.")
+                    .hint("Upgrade uutils on the instance, or install the dd of GNU coreutils or busybox."));
+            }
+            Ok(Some(Report::Startup(Startup::ClosedHome(home)))) => warn_of_home(host, &home),
+            Ok(Some(Report::InputDamaged)) => return Err(damaged_input()),
+            _ if noise.len() < MAX_NOISE => {
+                noise.push_str(&text::printable(&String::from_utf8_lossy(&line)));
+                noise.push('\n');
+            }
+            _ => {}
         }
     }
+}
 
-    async fn explain_start(&self, error: Error, noise: &str) -> Error {
-        if error.kind() != ErrorKind::Unreachable {
-            return error.detail(noise);
-        }
-        if noise.contains("statement separator") || self.remote.is_windows(&self.instance).await {
-            return Error::failed("it runs Windows, and commands and files need Linux")
-                .hint("Tunnels and `adit shell` do work with Windows.");
-        }
-        if noise.contains("not found") {
-            missing_tools("it lacks a basic tool")
-        } else {
-            error
-        }
-        .detail(noise)
+fn warn_of_home(host: &Host, home: &str) {
+    if !host.remote.runners.is_first_warning(host) {
+        return;
     }
+    let summary = format!(
+        "cannot enter the home directory {} on {}, so commands and relative paths start in /",
+        text::printable(home),
+        host.instance
+    );
+    host.context().warn(&Error::failed(summary).hint(
+        "Check that it exists and belongs to the user. Sessions that start together on a new instance can leave it with a wrong owner.",
+    ));
+}
+
+/// Looks for the cause of a terminal that closed or stayed silent, in what it printed.
+async fn explain(host: &Host, error: Error, noise: &str) -> Error {
+    if error.kind() != ErrorKind::Unreachable {
+        return error.detail(noise);
+    }
+    let is_powershell = noise.contains("statement separator");
+    if is_powershell || host.remote.transport.is_windows(&host.instance).await {
+        return Error::failed("it runs Windows, and commands and files need Linux")
+            .hint("Tunnels and `adit shell` do work with Windows.");
+    }
+    if noise.contains("not found") {
+        return missing_tools("it lacks a basic tool").detail(noise);
+    }
+    error.detail(noise)
 }
 
 fn missing_tools(summary: &str) -> Error {
     Error::failed(summary).hint("The instance needs /proc, sh, stty, dd, base64, cat, id, setsid and sleep: coreutils and util-linux, or busybox.")
-}
-
-/// The whole runner changes user, or it could not signal the command. Without a terminal of its own,
-/// sudo neither reads the session's input nor puts another terminal in between.
-fn switch_user(user: &str) -> Vec<u8> {
-    let script = r#"next='echo adit1&&IFS= read -r p&&eval "$p"'
-if [ "$(id -un 2>/dev/null)" = "$user" ]; then sh -c "$next"; else setsid sudo -n -H -u "$user" -- sh -c "$next"; fi
-echo adit0"#;
-    [b"user=", &quote(user)[..], b"\n", script.as_bytes()].concat()
-}
-
-/// The bootstrap reads one line.
-fn one_line(script: &[u8]) -> Vec<u8> {
-    let escape = |byte: &u8| match byte {
-        b'\\' => br"\\".to_vec(),
-        b'\n' => br"\n".to_vec(),
-        _ => vec![*byte],
-    };
-    let escaped: Vec<u8> = script.iter().flat_map(escape).collect();
-    [b"eval \"$(printf %b ", &quote(escaped)[..], b")\"\n"].concat()
 }

@@ -10,17 +10,30 @@ pub(super) enum Stream {
     Stderr,
 }
 
+/// What the runner says before its first job.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Report {
+pub(super) enum Startup {
     Ready {
         has_gzip: bool,
     },
+    /// It cannot run without this tool.
     Missing(String),
+    BrokenDd,
+    /// It cannot enter this home directory, and goes on in `/`.
+    ClosedHome(String),
+}
+
+/// One line from the runner.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Report {
+    Startup(Startup),
     Started {
         pid: u32,
     },
     InputTaken,
     InputRefused,
+    /// A part of adit's input arrived twice.
+    InputDamaged,
     Output {
         stream: Stream,
         count: u64,
@@ -32,7 +45,7 @@ pub(super) enum Report {
 }
 
 impl Report {
-    /// `None` for a line that is not this job's: an earlier job's daemon, or a message to all
+    /// Reads a line, and returns `None` for one that is not this job's: an earlier job's daemon, or a message to all
     /// terminals. Should such a message land inside a line, the count or the full stop shows it.
     pub fn parse(line: &[u8], job: u64) -> Result<Option<Self>> {
         let line = String::from_utf8_lossy(line);
@@ -48,10 +61,13 @@ impl Report {
         };
         let report = || {
             Some(match verb {
-                "r" => Self::Ready {
+                "r" => Self::Startup(Startup::Ready {
                     has_gzip: !rest.is_empty(),
-                },
-                "m" => Self::Missing(rest.to_owned()),
+                }),
+                "m" => Self::Startup(Startup::Missing(rest.to_owned())),
+                "b" => Self::Startup(Startup::BrokenDd),
+                "w" => Self::Startup(Startup::ClosedHome(rest.to_owned())),
+                "f" => Self::InputDamaged,
                 "p" => Self::Started {
                     pid: rest.parse().ok().filter(|pid| *pid > 1)?,
                 },
@@ -72,30 +88,38 @@ impl Report {
     }
 }
 
+/// Returns the error for [`Report::InputDamaged`].
+pub(super) fn damaged_input() -> Error {
+    Error::failed("a part of the session's input reached the instance twice")
+        .detail("The agent can repeat input when its own connection is reset. None of the wrong bytes were used.")
+}
+
+/// Returns the error for output that is not the runner's.
 pub(super) fn damaged() -> Error {
     Error::new(ErrorKind::Failed, "the session's output is damaged")
         .detail("Something else on the instance may have written to its terminal.")
 }
 
 /// One of a job's output streams, without the mark that is written into it when the command exits.
-pub(super) struct Marked<'a> {
-    mark: &'a [u8],
+pub(super) struct Marked {
+    mark: Vec<u8>,
     chunks: u64,
     held: Vec<u8>,
     pub is_past_mark: bool,
 }
 
-impl<'a> Marked<'a> {
-    pub fn new(mark: &'a str) -> Self {
+impl Marked {
+    pub fn new(mark: &str) -> Self {
         Self {
-            mark: mark.as_bytes(),
+            mark: mark.into(),
             chunks: 0,
             held: Vec::new(),
             is_past_mark: false,
         }
     }
 
-    /// The mark can only follow the exit status, so before that nothing has to be held back.
+    /// Takes chunk number `count`, and returns what may be shown. The mark can only follow the exit
+    /// status, so before that nothing has to be held back.
     pub fn accept(&mut self, count: u64, data: Vec<u8>, has_exited: bool) -> Result<Vec<u8>> {
         if count != self.chunks {
             return Err(damaged());
@@ -105,7 +129,7 @@ impl<'a> Marked<'a> {
             return Ok(data);
         }
         let mut data = [std::mem::take(&mut self.held), data].concat();
-        if let Some(end) = memchr::memmem::find(&data, self.mark) {
+        if let Some(end) = memchr::memmem::find(&data, &self.mark) {
             self.is_past_mark = true;
             data.drain(end..end + self.mark.len());
         } else {

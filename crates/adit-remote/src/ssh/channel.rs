@@ -1,82 +1,55 @@
 //! What one SSH channel does.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result};
-use russh::server::{Handle, Msg};
+use adit_core::{Error, Result};
+use russh::server::Msg;
 use russh::{Channel, Sig};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
-use super::provisioner::{Scripts, Step};
+use super::client::Client;
+use super::provisioner::Step;
 use super::{input, scp};
-use crate::forward::Connection;
-use crate::runner::{Command, Streams};
-use crate::{Host, Login, Remote, Wait};
+use crate::command::Task;
+use crate::relay::EndedBy;
+use crate::transport::Pipe;
+use crate::{Command, Streams};
 
 const STDERR: Option<u32> = Some(1);
 
+/// What a client has asked for before it says what to run.
 #[derive(Default)]
-pub(super) struct Request {
-    pub command: Vec<u8>,
+pub(super) struct Setup {
     pub environment: Vec<(String, String)>,
     pub wants_terminal: bool,
 }
 
-pub(super) struct Context {
-    pub remote: Remote,
-    pub wait: Duration,
-    pub login: Result<Login>,
-    pub scripts: Arc<Scripts>,
-    pub handle: Handle,
-    /// Cancelled when the client closes the channel or the connection.
-    pub hung_up: CancellationToken,
+/// What a client asks a channel to run.
+pub(super) enum Action {
+    Exec(Vec<u8>),
+    Shell,
+    Sftp,
 }
 
-impl Context {
-    /// Connected, so that a failure to get there shows at the first step.
-    pub async fn host(&self) -> Result<Host> {
-        let connect = async {
-            let host = self
-                .remote
-                .host(&self.login.clone()?, Wait::new(self.wait))
-                .await?;
-            host.connect().await.map(|()| host)
-        };
-        tokio::select! {
-            host = Box::pin(connect) => host,
-            error = self.hang_up() => Err(error),
-        }
-    }
-
-    pub async fn hang_up(&self) -> Error {
-        self.hung_up.cancelled().await;
-        Error::new(ErrorKind::Interrupted, "the SSH client has gone")
-    }
-}
-
-pub(super) async fn run(channel: Channel<Msg>, request: Request, context: Context) {
+/// Does what the client asked for, and reports the outcome on the channel.
+pub(super) async fn run(channel: Channel<Msg>, action: Action, setup: Setup, client: Client) {
     let (incoming, outgoing) = channel.split();
-    let (stdin, _receiving) = input::receive(incoming, context.hung_up.clone());
+    let (stdin, _receiving) = input::receive(incoming, client.hung_up.clone());
     let mut stdin = BufReader::new(stdin);
-    let (mut stdout, mut stderr) = (
-        Box::pin(outgoing.make_writer()),
-        Box::pin(outgoing.make_writer_ext(STDERR)),
-    );
-    let outcome = if let Some(copy) = scp::Invocation::parse(&request.command) {
-        Ok(Box::pin(copy.run(&context, &mut stdin, &mut stdout)).await)
+    let mut stdout = Box::pin(outgoing.make_writer());
+    let mut stderr = Box::pin(outgoing.make_writer_ext(STDERR));
+    let outcome = if let Action::Exec(line) = &action
+        && let Some(copy) = scp::Invocation::parse(line)
+    {
+        Ok(Box::pin(copy.run(&client, &mut stdin, &mut stdout)).await)
     } else {
-        Box::pin(execute(
-            &request,
-            &context,
-            Streams {
-                stdin: &mut stdin,
-                stdout: &mut stdout,
-                stderr: &mut stderr,
-            },
-        ))
-        .await
+        let streams = Streams {
+            stdin: &mut stdin,
+            stdout: &mut stdout,
+            stderr: &mut stderr,
+        };
+        Box::pin(execute(&action, &setup, &client, streams)).await
     };
     let report = async {
         match outcome {
@@ -86,7 +59,7 @@ pub(super) async fn run(channel: Channel<Msg>, request: Request, context: Contex
                 let _ = stderr
                     .write_all(format!("adit: {error:#}\n").as_bytes())
                     .await;
-                let _ = context
+                let _ = client
                     .handle
                     .exit_signal_request(
                         outgoing.id(),
@@ -101,31 +74,49 @@ pub(super) async fn run(channel: Channel<Msg>, request: Request, context: Contex
         let _ = outgoing.eof().await;
         let _ = outgoing.close().await;
     };
-    context.hung_up.run_until_cancelled(report).await;
+    client.hung_up.run_until_cancelled(report).await;
 }
 
-async fn execute(request: &Request, context: &Context, streams: Streams<'_>) -> Result<u8> {
-    let mut command = match context.scripts.recognise(&request.command) {
-        Some(Step::Chmod) => return Ok(0),
-        Some(Step::Run(script)) => script,
-        None => Command::shell(&request.command),
+async fn execute(
+    action: &Action,
+    setup: &Setup,
+    client: &Client,
+    streams: Streams<'_>,
+) -> Result<u8> {
+    let mut command = match action {
+        Action::Exec(line) => match client.scripts.recognise(line) {
+            Some(Step::Chmod) => return Ok(0),
+            Some(Step::Run(script)) => *script,
+            None => Command::shell(line),
+        },
+        Action::Shell if setup.wants_terminal => {
+            let refusal =
+                b"adit: there is no terminal here: use adit shell, or give ssh a command\n";
+            let written = streams.stdout.write_all(refusal).await;
+            return written
+                .map(|()| 255)
+                .map_err(|error| Error::caused("cannot answer", &error));
+        }
+        Action::Shell => Command::task(Task::ReadCommands),
+        Action::Sftp => Command::task(Task::ServeSftp),
     };
-    for (name, value) in &request.environment {
+    for (name, value) in &setup.environment {
         command = command.env(name, value)?;
     }
-    if request.wants_terminal {
+    if setup.wants_terminal {
         command = command.merge_output();
     }
-    context
+    client
         .host()
         .await?
-        .run_until(&command, streams, context.hang_up())
+        .run_until(&command, streams, client.hang_up())
         .await
 }
 
+/// Copies between a forwarding channel and its destination.
 pub(super) async fn relay(
     channel: Channel<Msg>,
-    connection: Connection,
+    pipe: Box<dyn Pipe>,
     hung_up: CancellationToken,
 ) -> Result<()> {
     let (incoming, outgoing) = channel.split();
@@ -136,12 +127,12 @@ pub(super) async fn relay(
         tokio::time::sleep(Duration::from_secs(10)).await;
     };
     let outcome = tokio::select! {
-        outcome = connection.carry(reader, Box::pin(outgoing.make_writer()), || false, &hung_up) => outcome,
-        () = given_up => Ok(()),
+        outcome = crate::relay::relay(pipe, reader, Box::pin(outgoing.make_writer()), || false, &hung_up) => outcome,
+        () = given_up => Ok(EndedBy::ThisSide),
     };
-    if outcome.is_ok() {
+    if outcome == Ok(EndedBy::Destination) {
         let _ = outgoing.eof().await;
     }
     let _ = outgoing.close().await;
-    outcome
+    outcome.map(drop)
 }

@@ -3,37 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use adit_core::{Error, ExposeSecret, Result, SecretString};
+use adit_core::{Error, ExposeSecret, Result};
 use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session};
 use russh::{Channel, ChannelId, ChannelOpenFailure, Pty};
 use tokio_util::sync::CancellationToken;
 
-use super::Server;
-use super::channel::{self, Context, Request};
+use super::channel::{self, Action, Setup};
+use super::client::Client;
 use super::provisioner::Scripts;
-use crate::Login;
-use crate::forward::{Forward, Route, SSH_DOCUMENT};
+use super::server::{Access, Server};
+use crate::{Forward, Login, Route};
 
-/// Where the instance has one, scp and sftp can use it without an sshd.
-const SFTP_SERVER: &str = r#"for server in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec; do
-[ -x "$server/sftp-server" ] && exec "$server/sftp-server"; done
-echo 'adit: the instance has no sftp-server: use scp -O, rsync or adit cp' >&2; exit 127"#;
-const NO_TERMINAL: &str =
-    "echo 'adit: there is no terminal here: use adit shell, or give ssh a command' >&2; exit 255";
-
-pub(super) enum Access {
-    Password(SecretString),
-    /// No password, and one instance. The login name is the user, unless this names one.
-    Only(Login),
-}
-
+/// The state of one SSH connection.
 pub(super) struct Connection {
     server: Arc<Server>,
     hung_up: CancellationToken,
     login_name: String,
     scripts: Arc<Scripts>,
     /// Opened, and not yet told what to run.
-    waiting: HashMap<ChannelId, (Channel<Msg>, Request)>,
+    waiting: HashMap<ChannelId, (Channel<Msg>, Setup)>,
 }
 
 impl Connection {
@@ -64,16 +52,13 @@ impl Connection {
         }
     }
 
-    /// As a jump host the server is asked for an instance. For one instance, it is asked for a host beyond it.
+    /// Returns where a forwarding channel leads. As a jump host the server is asked for an instance. For one instance, it is asked for a host beyond it.
     fn route(&self, host: &str, port: u32) -> Result<Route> {
         let port = port
             .try_into()
             .map_err(|_| Error::usage(format!("{port} is not a port")))?;
         Ok(match &self.server.access {
-            Access::Password(_) => Route {
-                document: Some(SSH_DOCUMENT.to_owned()),
-                ..Route::new(host.parse()?, None, port, self.server.wait)
-            },
+            Access::Password(_) => Route::single(host.parse()?, port, self.server.wait),
             Access::Only(login) => Route::new(
                 login.target.clone(),
                 Some(host.to_owned()),
@@ -86,14 +71,13 @@ impl Connection {
     fn start(
         &mut self,
         id: ChannelId,
-        command: &[u8],
+        action: Action,
         session: &mut Session,
     ) -> Result<(), russh::Error> {
-        let Some((channel, mut request)) = self.waiting.remove(&id) else {
+        let Some((channel, setup)) = self.waiting.remove(&id) else {
             return session.channel_failure(id);
         };
-        request.command = command.to_vec();
-        let context = Context {
+        let client = Client {
             remote: self.server.remote.clone(),
             wait: self.server.wait,
             login: self.login(),
@@ -103,7 +87,7 @@ impl Connection {
         };
         self.server
             .channels
-            .spawn(channel::run(channel, request, context));
+            .spawn(channel::run(channel, action, setup, client));
         session.channel_success(id)
     }
 }
@@ -128,7 +112,7 @@ impl Handler for Connection {
         _: &mut Session,
     ) -> Result<(), Self::Error> {
         self.waiting
-            .insert(channel.id(), (channel, Request::default()));
+            .insert(channel.id(), (channel, Setup::default()));
         reply.accept().await;
         Ok(())
     }
@@ -150,13 +134,12 @@ impl Handler for Connection {
         self.server.channels.spawn(async move {
             let opened = hung_up.run_until_cancelled(async {
                 let forward = forward?;
-                Ok::<_, Error>((Box::pin(forward.open()).await?, forward))
+                Ok::<_, Error>((forward.open().await?, forward))
             });
             match opened.await {
-                Some(Ok((connection, forward))) => {
+                Some(Ok((pipe, forward))) => {
                     reply.accept().await;
-                    if let Err(error) = Box::pin(channel::relay(channel, connection, hung_up)).await
-                    {
+                    if let Err(error) = Box::pin(channel::relay(channel, pipe, hung_up)).await {
                         forward.warn(&error);
                     }
                 }
@@ -180,7 +163,7 @@ impl Handler for Connection {
         Ok(())
     }
 
-    /// Granted, since Terraform insists, although there will be none.
+    /// Grants a terminal, since Terraform insists, although there will be none.
     async fn pty_request(
         &mut self,
         id: ChannelId,
@@ -192,8 +175,8 @@ impl Handler for Connection {
         _: &[(Pty, u32)],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        if let Some((_, request)) = self.waiting.get_mut(&id) {
-            request.wants_terminal = true;
+        if let Some((_, setup)) = self.waiting.get_mut(&id) {
+            setup.wants_terminal = true;
         }
         session.channel_success(id)
     }
@@ -210,9 +193,7 @@ impl Handler for Connection {
             .get_mut(&id)
             .filter(|_| adit_core::secret::check_variable_name(name).is_ok())
         {
-            Some((_, request)) => request
-                .environment
-                .push((name.to_owned(), value.to_owned())),
+            Some((_, setup)) => setup.environment.push((name.to_owned(), value.to_owned())),
             None => return session.channel_failure(id),
         }
         session.channel_success(id)
@@ -224,7 +205,7 @@ impl Handler for Connection {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        self.start(id, command, session)
+        self.start(id, Action::Exec(command.to_vec()), session)
     }
 
     async fn shell_request(
@@ -232,20 +213,7 @@ impl Handler for Connection {
         id: ChannelId,
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        let wants_terminal = self
-            .waiting
-            .get(&id)
-            .is_some_and(|(_, request)| request.wants_terminal);
-        self.start(
-            id,
-            if wants_terminal {
-                NO_TERMINAL
-            } else {
-                "exec sh"
-            }
-            .as_bytes(),
-            session,
-        )
+        self.start(id, Action::Shell, session)
     }
 
     async fn subsystem_request(
@@ -255,7 +223,7 @@ impl Handler for Connection {
         session: &mut Session,
     ) -> Result<(), Self::Error> {
         if name == "sftp" {
-            self.start(id, SFTP_SERVER.as_bytes(), session)
+            self.start(id, Action::Sftp, session)
         } else {
             session.channel_failure(id)
         }

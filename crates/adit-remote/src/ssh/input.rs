@@ -19,16 +19,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 const IN_MEMORY: usize = 4 << 20;
 /// Past this the connection does stop, until the command has caught up.
-const LARGEST_BACKLOG: u64 = 256 << 20;
+const MAX_BACKLOG: u64 = 256 << 20;
 
-/// Cancels `hung_up` when the channel closes. Input that ends without the client's EOF is an error.
+/// Returns the channel's input, and cancels `hung_up` when the channel closes. Input that ends without the client's EOF is an error.
 pub(super) fn receive(
     mut channel: ChannelReadHalf,
     hung_up: CancellationToken,
 ) -> (impl AsyncRead + Send + Unpin, AbortOnDropHandle<()>) {
     let (deliver, mut pieces) = mpsc::channel::<io::Result<Bytes>>(1);
     let task = tokio::spawn(async move {
-        let (backlog, arrived) = (Mutex::new(Backlog::new()), Notify::new());
+        let backlog = Mutex::new(Backlog::new());
+        let arrived = Notify::new();
         let take = async {
             while let Some(message) = channel.wait().await {
                 match message {
@@ -38,7 +39,7 @@ pub(super) fn receive(
                     _ => {}
                 }
                 arrived.notify_one();
-                while backlog.lock().waiting() > LARGEST_BACKLOG {
+                while backlog.lock().waiting() > MAX_BACKLOG {
                     tokio::time::sleep(Duration::from_millis(20)).await;
                 }
             }
@@ -96,7 +97,8 @@ impl Backlog {
             return;
         }
         if self.waiting() == 0 {
-            (self.read, self.written) = (0, 0);
+            self.read = 0;
+            self.written = 0;
         }
         match self
             .spool

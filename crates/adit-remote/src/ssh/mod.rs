@@ -2,10 +2,12 @@
 //! speak SSH need no sshd there.
 
 mod channel;
+mod client;
 mod connection;
 mod input;
 mod provisioner;
 mod scp;
+mod server;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,14 +19,14 @@ use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::server::Config;
 use russh::{MethodKind, MethodSet};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio_util::sync::DropGuard;
 
-use self::connection::{Access, Connection};
+use self::connection::Connection;
+use self::server::{Access, Server};
 use crate::tunnel::Listen;
 use crate::{Login, Remote};
 
-/// On loopback, with a host key and a password made for it. The login name picks the instance.
+/// An SSH server on loopback, with a host key and a password made for it. The login name picks the instance.
 /// Dropping it closes the port and ends its commands.
 pub struct SshFront {
     pub address: SocketAddr,
@@ -34,16 +36,8 @@ pub struct SshFront {
     _open: DropGuard,
 }
 
-struct Server {
-    remote: Remote,
-    wait: Duration,
-    access: Access,
-    channels: TaskTracker,
-    closed: CancellationToken,
-}
-
 impl SshFront {
-    /// Reaches AWS only when someone runs something. Each instance is given `wait` to boot.
+    /// Opens the port. No instance is reached until someone runs something. Each instance is given `wait` to boot.
     pub async fn open(remote: &Remote, wait: Duration) -> Result<Self> {
         let listener = Listen::default().bind().await?;
         let address = listener
@@ -58,7 +52,11 @@ impl SshFront {
             .to_openssh()
             .map_err(|error| Error::caused("cannot make a host key", &error))?;
         let password = SecretString::from(crate::random_hex(24));
-        let server = Server::new(remote, wait, Access::Password(password.clone()));
+        let server = Arc::new(Server::new(
+            remote,
+            wait,
+            Access::Password(password.clone()),
+        ));
         let open = server.closed.clone().drop_guard();
         tokio::spawn(async move {
             while let Some(accepted) = server.closed.run_until_cancelled(listener.accept()).await {
@@ -67,7 +65,7 @@ impl SshFront {
                     continue;
                 };
                 let _ = stream.set_nodelay(true);
-                tokio::spawn(Arc::clone(&server).serve(Arc::clone(&config), stream));
+                tokio::spawn(serve(Arc::clone(&server), Arc::clone(&config), stream));
             }
         });
         Ok(Self {
@@ -95,49 +93,37 @@ where
         &std::array::from_fn(|index| seed.as_ref()[index]),
         MethodKind::None,
     );
-    let server = Server::new(remote, wait, Access::Only(login));
-    let outcome = Arc::clone(&server).serve(config, stream).await;
+    let server = Arc::new(Server::new(remote, wait, Access::Only(login)));
+    let outcome = serve(Arc::clone(&server), config, stream).await;
     server.channels.close();
     server.channels.wait().await;
     outcome
 }
 
-impl Server {
-    fn new(remote: &Remote, wait: Duration, access: Access) -> Arc<Self> {
-        Arc::new(Self {
-            remote: remote.clone(),
-            wait,
-            access,
-            channels: TaskTracker::new(),
-            closed: CancellationToken::new(),
-        })
+/// Serves one connection until it or the server ends.
+async fn serve<S>(server: Arc<Server>, config: Arc<Config>, stream: S) -> Result<()>
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let hung_up = server.closed.child_token();
+    let _on_exit = hung_up.drop_guard_ref();
+    let connection = Connection::new(Arc::clone(&server), hung_up.clone());
+    let session = russh::server::run_stream(config, stream, connection).await;
+    let session = session.map_err(|error| Error::caused("the peer does not speak SSH", &error))?;
+    let handle = session.handle();
+    match server.closed.run_until_cancelled(session).await {
+        None => drop(
+            handle
+                .disconnect(
+                    russh::Disconnect::ByApplication,
+                    "adit is closing".into(),
+                    String::new(),
+                )
+                .await,
+        ),
+        Some(outcome) => tracing::debug!("an SSH connection ended: {outcome:?}"),
     }
-
-    async fn serve<S>(self: Arc<Self>, config: Arc<Config>, stream: S) -> Result<()>
-    where
-        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
-        let hung_up = self.closed.child_token();
-        let _on_exit = hung_up.drop_guard_ref();
-        let connection = Connection::new(Arc::clone(&self), hung_up.clone());
-        let session = russh::server::run_stream(config, stream, connection).await;
-        let session =
-            session.map_err(|error| Error::caused("the peer does not speak SSH", &error))?;
-        let handle = session.handle();
-        match self.closed.run_until_cancelled(session).await {
-            None => drop(
-                handle
-                    .disconnect(
-                        russh::Disconnect::ByApplication,
-                        "adit is closing".into(),
-                        String::new(),
-                    )
-                    .await,
-            ),
-            Some(outcome) => tracing::debug!("an SSH connection ended: {outcome:?}"),
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 fn config(seed: &[u8; 32], method: MethodKind) -> Arc<Config> {

@@ -8,15 +8,15 @@ use std::collections::HashMap;
 use adit_core::text;
 use parking_lot::Mutex;
 
+use crate::Command;
 use crate::files::RemotePath;
-use crate::runner::Command;
 
 #[derive(Default)]
 pub(super) struct Scripts(Mutex<HashMap<Vec<u8>, Vec<u8>>>);
 
 pub(super) enum Step {
     Chmod,
-    Run(Command),
+    Run(Box<Command>),
 }
 
 impl Scripts {
@@ -42,15 +42,13 @@ impl Scripts {
             .strip_prefix(b"#!/bin/sh\n")
             .filter(|rest| text::has_byte_order_mark(rest));
         let script = as_saved.unwrap_or(script);
+        if chmod.is_some() {
+            return Some(Step::Chmod);
+        }
         // Auditors are not shown its text, since nothing says which parts of that are secret.
-        Some(chmod.map_or_else(
-            || {
-                Step::Run(
-                    Command::script(script)
-                        .described_as(format!("remote-exec, {} bytes", script.len())),
-                )
-            },
-            |_| Step::Chmod,
-        ))
+        let summary = format!("remote-exec, {} bytes", script.len());
+        Some(Step::Run(Box::new(
+            Command::script(script).described_as(summary),
+        )))
     }
 }

@@ -7,14 +7,15 @@ use adit_core::{Error, Result};
 use tempfile::{SpooledData, SpooledTempFile};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::channel::Context;
+use super::client::Client;
 use super::provisioner::Scripts;
 use crate::Host;
-use crate::files::{Content, Kind, Mode, RemotePath, Transfer, USUAL_SESSIONS, Upload, tree};
+use crate::files::{self, Content, Kind, Mode, RemotePath, Transfer, Upload};
 
 const IN_MEMORY: usize = 16 << 20;
-const LONGEST_RECORD: u64 = 8192;
+const MAX_RECORD: u64 = 8192;
 
+/// The command with which an scp client starts its far side.
 pub(super) struct Invocation {
     path: RemotePath,
     flags: Vec<u8>,
@@ -28,7 +29,7 @@ struct Peer<'a> {
 }
 
 impl Invocation {
-    /// `None` for any other command, and for a path that only a shell can expand.
+    /// Reads a command. Returns `None` for any other command, and for a path that only a shell can expand.
     pub fn parse(command: &[u8]) -> Option<Self> {
         let is_terraform = command.starts_with(b"'scp' ");
         if !is_terraform
@@ -56,25 +57,25 @@ impl Invocation {
     /// Returns the exit status. An error goes to the client as a reply, which is where it is shown.
     pub async fn run(
         self,
-        context: &Context,
+        client: &Client,
         input: &mut (dyn AsyncBufRead + Send + Unpin),
         output: &mut (dyn AsyncWrite + Send + Unpin),
     ) -> u8 {
         let mut peer = Peer { input, output };
         let outcome = if self.flags.contains(&b't') {
-            self.receive(context, &mut peer).await
+            self.receive(client, &mut peer).await
         } else {
-            self.send(context, &mut peer).await
+            self.send(client, &mut peer).await
         };
         let Err(error) = outcome else { return 0 };
-        context
+        client
             .hung_up
             .run_until_cancelled(peer.write(format!("\x02{}\n", error.one_line()).as_bytes()))
             .await;
         1
     }
 
-    async fn receive(&self, context: &Context, peer: &mut Peer<'_>) -> Result<()> {
+    async fn receive(&self, client: &Client, peer: &mut Peer<'_>) -> Result<()> {
         let mut host: Option<Host> = None;
         let mut folders: Vec<RemotePath> = Vec::new();
         let mut is_destination_taken = false;
@@ -104,7 +105,7 @@ impl Invocation {
             };
             let host = match &host {
                 Some(host) => host,
-                None => host.insert(context.host().await?),
+                None => host.insert(client.host().await?),
             };
             if folders.is_empty() && is_destination_taken {
                 return Err(Error::failed(format!(
@@ -119,7 +120,7 @@ impl Invocation {
                         && !self.flags.contains(&b'r')
                         && Scripts::is_script(name) =>
                 {
-                    context
+                    client
                         .scripts
                         .keep(&self.path.join(name), script.into_inner());
                 }
@@ -135,21 +136,20 @@ impl Invocation {
                     };
                     let file =
                         Upload::new(content, self.place(host, folders.last(), name).await?, mode);
-                    host.upload(vec![file], &Transfer::new(USUAL_SESSIONS))
-                        .await?;
+                    files::upload(host, vec![file], &Transfer::default()).await?;
                 }
                 None => {
                     // As with real scp, a destination that is missing becomes the directory itself.
                     let path = if folders.is_empty()
                         && !self.flags.contains(&b'd')
-                        && host.inspect(&self.path).await?.is_none()
+                        && files::inspect(host, &self.path).await?.is_none()
                     {
                         is_destination_taken = true;
                         self.path.clone()
                     } else {
                         self.place(host, folders.last(), name).await?
                     };
-                    host.make_directory(&path, Some(mode | 0o700)).await?;
+                    files::make_directory(host, &path, Some(mode | 0o700)).await?;
                     folders.push(path);
                 }
             }
@@ -158,7 +158,7 @@ impl Invocation {
         Ok(())
     }
 
-    /// Terraform always names the directory to copy into, and real scp would make a file of a missing one.
+    /// Returns where `name` goes. Terraform always names the directory to copy into, and real scp would make a file of a missing one.
     async fn place(
         &self,
         host: &Host,
@@ -169,9 +169,8 @@ impl Invocation {
             return Ok(folder.join(name));
         }
         if self.is_terraform {
-            host.make_directory(&self.path, None).await?;
-        } else if !host
-            .inspect(&self.path)
+            files::make_directory(host, &self.path, None).await?;
+        } else if !files::inspect(host, &self.path)
             .await?
             .is_some_and(|entry| entry.kind == Kind::Directory)
         {
@@ -186,7 +185,7 @@ impl Invocation {
     }
 
     /// Fetches it all into a private folder first, with the checks of any other copy.
-    async fn send(&self, context: &Context, peer: &mut Peer<'_>) -> Result<()> {
+    async fn send(&self, client: &Client, peer: &mut Peer<'_>) -> Result<()> {
         peer.reply().await?;
         let folder = tempfile::Builder::new()
             .prefix("adit-scp-")
@@ -196,19 +195,17 @@ impl Invocation {
         let root = folder.path().join(std::ffi::OsStr::from_bytes(
             self.path.name().unwrap_or(b"files"),
         ));
-        context
-            .host()
-            .await?
-            .copy_from(
-                &self.path,
-                &root,
-                self.flags.contains(&b'r'),
-                &Transfer::new(USUAL_SESSIONS),
-            )
-            .await?;
+        files::copy_from(
+            &client.host().await?,
+            &self.path,
+            &root,
+            self.flags.contains(&b'r'),
+            &Transfer::default(),
+        )
+        .await?;
         let mut open_folders = 0;
-        for entry in tree::walk(&root, true).map_err(|error| failed(&error))? {
-            let path = tree::under(&root, &entry.path);
+        for entry in files::walk(&root, true).map_err(|error| failed(&error))? {
+            let path = files::under(&root, &entry.path);
             let name = path.file_name().unwrap_or_default().as_bytes();
             let depth = path.components().count() - root.components().count();
             peer.leave(&mut open_folders, depth).await?;
@@ -246,7 +243,7 @@ impl Invocation {
             let mut file = tokio::fs::File::open(&path)
                 .await
                 .map_err(|error| failed(&error))?;
-            let copied = context
+            let copied = client
                 .hung_up
                 .run_until_cancelled(tokio::io::copy(&mut file, &mut peer.output))
                 .await;
@@ -272,7 +269,7 @@ impl Peer<'_> {
     async fn record(&mut self) -> Result<Option<Vec<u8>>> {
         let mut line = Vec::new();
         (&mut self.input)
-            .take(LONGEST_RECORD)
+            .take(MAX_RECORD)
             .read_until(b'\n', &mut line)
             .await
             .map_err(|error| failed(&error))?;
@@ -285,7 +282,8 @@ impl Peer<'_> {
 
     async fn body(&mut self, mut size: u64) -> Result<SpooledData> {
         self.write(b"\0").await?;
-        let (mut spool, mut buffer) = (SpooledTempFile::new(IN_MEMORY), vec![0; 64 << 10]);
+        let mut spool = SpooledTempFile::new(IN_MEMORY);
+        let mut buffer = vec![0; 64 << 10];
         while size > 0 {
             let piece = &mut buffer[..usize::try_from(size.min(64 << 10)).unwrap_or(0)];
             size -= self
@@ -315,7 +313,7 @@ impl Peer<'_> {
     }
 }
 
-/// `0644 12 name`
+/// Reads the mode, size and name from a record such as `0644 12 name`.
 fn header(record: &[u8]) -> Option<(u32, u64, &[u8])> {
     let mut fields = record.splitn(3, |&byte| byte == b' ');
     let mode = u32::from_str_radix(str::from_utf8(fields.next()?).ok()?, 8).ok()?;

@@ -9,6 +9,7 @@ use tokio::net::{TcpListener, TcpSocket};
 
 const BACKLOG: u32 = 1024;
 
+/// A local address, and who may connect to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listen {
     pub host: String,
@@ -29,6 +30,7 @@ impl Default for Listen {
 }
 
 impl Listen {
+    /// Opens the port.
     pub async fn bind(&self) -> Result<TcpListener> {
         let Self { host, port, .. } = self;
         let refuse = |error: io::Error| {
@@ -64,7 +66,7 @@ impl Listen {
     }
 }
 
-/// Where a client on this computer connects to, for a port that listens on every address.
+/// Returns where a client on this computer connects to, for a port that listens on every address.
 pub fn reachable(mut address: SocketAddr) -> SocketAddr {
     match address.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),

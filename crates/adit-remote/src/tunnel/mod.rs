@@ -1,47 +1,57 @@
 //! A local port whose connections lead to a [`Forward`].
 
-mod excuse;
+mod disconnect;
 mod listen;
-mod peer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use adit_core::{Error, Result, duration};
+use adit_core::{Error, ErrorKind, Result, duration};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::io::{InspectReader, InspectWriter};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use self::excuse::Opening;
+use self::disconnect::Opening;
 pub use self::listen::{Listen, reachable};
-use crate::forward::{Connection, Forward};
+use crate::Forward;
+use crate::os;
+use crate::os::peer::{self, Owner};
+use crate::relay::{EndedBy, relay};
+use crate::transport::Pipe;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_mins(2);
 const LINGER: Duration = Duration::from_secs(2);
+/// How long after a lack of descriptors a connection may still be one that waited through it.
+const BACKLOG_TIME: Duration = Duration::from_secs(5);
+const ANY_USER_HINT: &str =
+    "To let every local user in, give --any-user (in Terraform, `any_user = true`).";
+const DESCRIPTORS_HINT: &str = "Raise `ulimit -n`.";
 
-/// Dropping it closes the port and breaks its connections. [`close`](Self::close) is gentler.
+/// An open port. Dropping it closes the port and breaks its connections. [`close`](Self::close) is gentler.
 pub struct Tunnel {
-    address: SocketAddr,
     shared: Arc<Shared>,
     acceptor: AbortOnDropHandle<()>,
 }
 
 struct Shared {
-    forward: Arc<Forward>,
+    address: SocketAddr,
+    forward: Forward,
     connections: TaskTracker,
     last_used: Mutex<Instant>,
+    /// When the process last had no descriptor to spare.
+    last_shortage: Mutex<Option<Instant>>,
     closing: CancellationToken,
     dropped: CancellationToken,
 }
 
 impl Tunnel {
     /// Binds the port. No session is started until one is needed.
-    pub async fn open(listen: &Listen, forward: Arc<Forward>) -> Result<Self> {
+    pub async fn open(listen: &Listen, forward: Forward) -> Result<Self> {
         let listener = listen.bind().await?;
         let address = listener
             .local_addr()
@@ -55,6 +65,8 @@ impl Tunnel {
             forward.warn(&warning.hint("Listen on 127.0.0.1 to keep the tunnel to yourself."));
         }
         let shared = Arc::new(Shared {
+            address,
+            last_shortage: Mutex::default(),
             forward,
             connections: TaskTracker::new(),
             last_used: Mutex::new(Instant::now()),
@@ -64,21 +76,22 @@ impl Tunnel {
         let acceptor =
             tokio::spawn(Arc::clone(&shared).accept(listener, is_loopback && !listen.any_user));
         Ok(Self {
-            address,
             shared,
             acceptor: AbortOnDropHandle::new(acceptor),
         })
     }
 
+    /// Returns the address that it listens on.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.shared.address
     }
 
-    pub fn forward(&self) -> &Arc<Forward> {
+    /// Returns where its connections lead.
+    pub fn forward(&self) -> &Forward {
         &self.shared.forward
     }
 
-    /// For how long it has had no connection.
+    /// Returns for how long it has had no connection.
     pub fn idle_time(&self) -> Duration {
         if self.shared.connections.is_empty() {
             self.shared.last_used.lock().elapsed()
@@ -87,7 +100,7 @@ impl Tunnel {
         }
     }
 
-    /// Delivers what peers have already sent: a program may exit with megabytes still in its
+    /// Closes the port, and delivers what peers have already sent: a program may exit with megabytes still in its
     /// socket. Connections that are merely open are not waited for.
     pub async fn close(mut self) -> Result<()> {
         self.shared.closing.cancel();
@@ -119,28 +132,61 @@ impl Shared {
                 accepted = listener.accept() => accepted,
                 () = self.closing.cancelled() => return,
             };
-            match accepted {
-                Ok((stream, _)) => match own_user_only.then(|| peer::check_owner(&stream)) {
-                    Some(Err(error)) => self.reset(&stream, &error),
-                    _ => drop(self.connections.spawn(Arc::clone(&self).serve(stream))),
-                },
-                // Out of descriptors, most likely. The connection waits in the backlog.
-                Err(error) => {
-                    self.forward.warn(
-                        &Error::caused("cannot accept a connection", &error)
-                            .hint("Raise `ulimit -n`."),
-                    );
-                    if self
-                        .closing
-                        .run_until_cancelled(sleep(Duration::from_secs(1)))
-                        .await
-                        .is_none()
-                    {
-                        return;
-                    }
-                }
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                // The connection waits in the backlog.
+                Err(error) if self.await_descriptors(&error).await => continue,
+                Err(_) => return,
+            };
+            reset_unless_finished(&stream);
+            if !own_user_only || self.is_own(&stream).await {
+                self.connections.spawn(Arc::clone(&self).serve(stream));
             }
         }
+    }
+
+    /// Returns whether the connection is this user's, and warns if it is not.
+    async fn is_own(&self, stream: &TcpStream) -> bool {
+        let owner = loop {
+            match peer::owner(stream) {
+                Ok(owner) => break owner,
+                Err(error) if self.await_descriptors(&error).await => {}
+                Err(_) => return false,
+            }
+        };
+        let was_held_up = self
+            .last_shortage
+            .lock()
+            .is_some_and(|time| time.elapsed() < BACKLOG_TIME);
+        let (why, hint) = match owner {
+            Owner::Trusted => return true,
+            Owner::Other(user) => (
+                format!("it belongs to another user (uid {user})"),
+                ANY_USER_HINT,
+            ),
+            Owner::Unknown if was_held_up => (
+                "it was closed while it waited for a descriptor".to_owned(),
+                DESCRIPTORS_HINT,
+            ),
+            Owner::Unknown => (
+                "its owner cannot be told, as when a program closes it at once".to_owned(),
+                ANY_USER_HINT,
+            ),
+        };
+        let summary = format!("refused a connection to {}: {why}", self.address);
+        self.forward
+            .warn(&Error::new(ErrorKind::Denied, summary).hint(hint));
+        false
+    }
+
+    /// Warns of a lack of descriptors, and pauses. Returns `false` if the tunnel is closing.
+    async fn await_descriptors(&self, error: &std::io::Error) -> bool {
+        let warning = Error::caused("cannot accept a connection", error);
+        self.forward.warn(&warning.hint(DESCRIPTORS_HINT));
+        let pause = sleep(Duration::from_secs(1));
+        let has_paused = self.closing.run_until_cancelled(pause).await.is_some();
+        *self.last_shortage.lock() = Some(Instant::now());
+        has_paused
     }
 
     async fn serve(self: Arc<Self>, mut stream: TcpStream) {
@@ -150,41 +196,43 @@ impl Shared {
                 self.closing.cancelled().await;
                 sleep(LINGER).await;
             };
-            let connection = tokio::select! {
-                connection = Box::pin(self.forward.open()) => connection?,
+            let pipe = tokio::select! {
+                pipe = self.forward.open() => pipe?,
                 () = given_up => return Err(Error::failed("the tunnel closed before the instance was reached")),
             };
-            carry_noting(connection, &mut stream, &self.closing, &mut opening).await
+            relay_noting(pipe, &mut stream, &self.closing, &mut opening).await
         };
-        match self.dropped.run_until_cancelled(work).await {
-            Some(Ok(())) => {}
-            Some(Err(error)) if opening.excuse(&mut stream, &error).await => {
-                self.forward.warn(&error)
+        if let Some(Err(error)) = self.dropped.run_until_cancelled(work).await {
+            if opening.disconnect(&mut stream, &error).await {
+                os::close_gently(&stream);
             }
-            Some(Err(error)) => self.reset(&stream, &error),
-            None => drop(stream.set_zero_linger()),
+            self.forward.warn(&error);
         }
         *self.last_used.lock() = Instant::now();
     }
-
-    /// A reset, because an orderly close would pass for the destination's own.
-    fn reset(&self, stream: &TcpStream, why: &Error) {
-        self.forward.warn(why);
-        let _ = stream.set_zero_linger();
-    }
 }
 
-/// [`Connection::carry`] for a TCP peer.
-pub async fn carry(
-    connection: Connection,
-    stream: &mut TcpStream,
-    closing: &CancellationToken,
-) -> Result<()> {
-    carry_noting(connection, stream, closing, &mut Opening::default()).await
+/// Copies between a pipe and a TCP peer, which is reset unless the destination ends the connection.
+pub async fn relay_tcp(pipe: Box<dyn Pipe>, mut stream: TcpStream) -> Result<()> {
+    reset_unless_finished(&stream);
+    relay_noting(
+        pipe,
+        &mut stream,
+        &CancellationToken::new(),
+        &mut Opening::default(),
+    )
+    .await
 }
 
-async fn carry_noting(
-    connection: Connection,
+/// Makes any close a reset, even the kernel's after a SIGKILL. An orderly close would pass for the
+/// destination's own, and a download that was cut short for a whole one.
+fn reset_unless_finished(stream: &TcpStream) {
+    let _ = stream.set_zero_linger();
+}
+
+/// Relays, and notes in `opening` how the connection began.
+async fn relay_noting(
+    pipe: Box<dyn Pipe>,
     stream: &mut TcpStream,
     closing: &CancellationToken,
     opening: &mut Opening,
@@ -201,14 +249,14 @@ async fn carry_noting(
     });
     let writer = InspectWriter::new(writer, |_| *is_answered = true);
     let is_gone = || ends.is_none_or(|(peer, local)| peer::has_closed(peer, local));
-    connection.carry(reader, writer, is_gone, closing).await?;
+    if relay(pipe, reader, writer, is_gone, closing).await? == EndedBy::ThisSide {
+        return Ok(());
+    }
+    os::close_gently(stream);
     // Closing with unread input would reset the connection, and take the unread reply with it.
     let _ = stream.shutdown().await;
-    let _ = closing
-        .run_until_cancelled(timeout(
-            LINGER,
-            tokio::io::copy(stream, &mut tokio::io::sink()),
-        ))
-        .await;
+    let mut nowhere = tokio::io::sink();
+    let unread = timeout(LINGER, tokio::io::copy(stream, &mut nowhere));
+    closing.run_until_cancelled(unread).await;
     Ok(())
 }

@@ -1,3 +1,5 @@
+//! `adit cp`.
+
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,12 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result};
-use adit_remote::files::{RemotePath, Transfer, USUAL_SESSIONS};
-use adit_remote::{Login, Remote, Wait};
+use adit_remote::files::{self, DEFAULT_SESSIONS, RemotePath, Transfer};
+use adit_remote::{Login, Wait};
+use adit_ssm::Account;
 
-use super::console::Console;
 use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
+use crate::console::Console;
 
 /// Copy a file or directory to or from an instance
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ pub struct Args {
     recursive: bool,
 
     /// The most sessions that a large copy uses
-    #[arg(long, value_name = "N", default_value_t = USUAL_SESSIONS, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=16))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SESSIONS, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=16))]
     sessions: usize,
 
     #[command(flatten)]
@@ -46,13 +49,23 @@ impl Args {
                 }
             };
         let transfer = Transfer::new(self.sessions);
-        let copy = async |remote: &Remote| {
-            let host = remote.host(&login, Wait::new(self.session.wait)).await?;
+        let copy = async |account: &Account| {
+            let host = account
+                .remote()
+                .host(&login, Wait::new(self.session.wait))
+                .await?;
             if is_upload {
-                host.copy_to(Path::new(&self.source), &path, self.recursive, &transfer)
-                    .await
+                files::copy_to(
+                    &host,
+                    Path::new(&self.source),
+                    &path,
+                    self.recursive,
+                    &transfer,
+                )
+                .await
             } else {
-                host.copy_from(
+                files::copy_from(
+                    &host,
                     &path,
                     Path::new(&self.destination),
                     self.recursive,
@@ -61,9 +74,9 @@ impl Args {
                 .await
             }
         };
-        let work = async |remote: &Remote| {
+        let work = async |account: &Account| {
             tokio::select! {
-                copied = copy(remote) => copied.map(|()| Exit::Success),
+                copied = copy(account) => copied.map(|()| Exit::Success),
                 never = show_progress(&transfer, console) => match never {},
             }
         };
@@ -82,6 +95,8 @@ async fn show_progress(transfer: &Transfer, console: &Console) -> Infallible {
     }
 }
 
+/// Returns the target and path in an argument, or `None` if it is local.
+///
 /// As for scp, a colon before any slash makes it remote. Two kinds of target hold a colon themselves.
 fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
     let bytes = argument.as_bytes();

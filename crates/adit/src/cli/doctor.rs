@@ -9,9 +9,9 @@ use adit_remote::Target;
 use anstyle::Style;
 use serde_json::json;
 
-use super::console::Console;
 use super::exit::Exit;
 use super::session_args::SessionArgs;
+use crate::console::Console;
 
 /// Say why a provider will not start, a run hangs, or an instance cannot be reached
 #[derive(clap::Args)]
@@ -106,7 +106,7 @@ impl Args {
     }
 
     async fn check_target(&self, target: &Target, console: &Arc<Console>) -> Result<Exit> {
-        let diagnosis = adit_remote::diagnose::diagnose(
+        let diagnosis = adit_ssm::diagnose::diagnose(
             self.session.aws.options(),
             self.session.settings(),
             target,
@@ -119,17 +119,17 @@ impl Args {
             .map(|step| format!("ok  {}", text::printable(step)))
             .collect();
         let mut findings = Vec::new();
-        if let Some(failure) = &diagnosis.failure {
-            let error = &failure.error;
+        if let Some(obstacle) = &diagnosis.obstacle {
+            let error = &obstacle.error;
             let fix = error.hints().join(" ");
             let evidence = format!("{}. {}", error.summary(), error.details().join(" "))
                 .trim_end()
                 .to_owned();
             lines.push(paragraph(
-                failure.cause,
+                obstacle.cause,
                 &[("evidence", &evidence), ("fix", &fix)],
             ));
-            findings.push(json!({"cause": failure.cause, "certainty": Certainty::Proved, "file": null, "evidence": evidence, "fix": fix}));
+            findings.push(json!({"cause": obstacle.cause, "certainty": Certainty::Proved, "file": null, "evidence": evidence, "fix": fix}));
         }
         if self.json {
             console.json(&json!({"findings": findings, "passed": diagnosis.passed}))?;

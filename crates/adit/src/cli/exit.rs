@@ -5,6 +5,9 @@ use std::process::ExitCode;
 
 use adit_core::{Effect, Error, ErrorKind};
 
+use crate::os::signals::Stop;
+
+/// How the process ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Success,
@@ -21,6 +24,13 @@ impl From<Exit> for ExitCode {
             Exit::Failure => Self::FAILURE,
             Exit::Code(code) => code.into(),
         }
+    }
+}
+
+/// What a shell reports for a process that this signal ended.
+impl From<Stop> for Exit {
+    fn from(stop: Stop) -> Self {
+        Self::Code(128 + stop as u8)
     }
 }
 

@@ -4,8 +4,8 @@ use adit_core::{Error, Result};
 use clap::CommandFactory;
 
 use super::Cli;
-use super::console::Console;
 use super::exit::Exit;
+use crate::console::Console;
 
 /// Print shell completions, or write man pages
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use std::{env, fs};
 use adit_core::{Error, Reporter, Result};
 use adit_remote::files::sha256;
 
-use super::console::Console;
 use super::exit::Exit;
-use crate::{platform, plugin};
+use crate::console::Console;
+use crate::{os, plugin};
 
 const SOURCE: &str = "terraform.local/adit/adit";
 
@@ -92,7 +92,7 @@ fn copy_provider(
         (
             folder.join(format!(
                 "{version}/{}/terraform-provider-adit_v{version}",
-                platform::terraform_name()
+                os::terraform_platform()
             )),
             version,
         )

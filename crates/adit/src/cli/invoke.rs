@@ -6,9 +6,9 @@ use adit_core::{Error, Result, secret};
 use adit_lambda::{Function, Invocation, Ledger, Payload};
 
 use super::aws_args::AwsArgs;
-use super::console::Console;
 use super::exit::Exit;
-use super::signals::StopSignals;
+use crate::console::Console;
+use crate::os::signals::StopSignals;
 
 /// Call a Lambda function at most once, and print its result
 #[derive(clap::Args)]
@@ -91,7 +91,8 @@ impl Args {
         };
         match &self.payload_file {
             Some(path) => {
-                let text = super::stdin::read_text(path, "the payload", Payload::LARGEST)?;
+                let text =
+                    crate::console::stdin::read_text(path, "the payload", Payload::MAX_SIZE)?;
                 given(&text).map(Payload::all_secret)
             }
             None => given(self.payload.as_deref().unwrap_or("{}")),

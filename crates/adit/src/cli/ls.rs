@@ -1,11 +1,14 @@
+//! `adit ls`.
+
 use std::sync::Arc;
 
 use adit_core::Result;
-use adit_remote::{Instance, Remote, Settings, Target};
+use adit_remote::Target;
+use adit_ssm::{Account, Instance, Settings};
 
 use super::aws_args::AwsArgs;
-use super::console::Console;
 use super::exit::Exit;
+use crate::console::{Console, table};
 
 /// List the instances that Systems Manager knows
 #[derive(clap::Args)]
@@ -24,16 +27,16 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, console: &Arc<Console>) -> Result<Exit> {
-        let remote = Remote::new(self.aws.load().await?, Settings::default(), console.clone())?;
-        let instances = remote.named_instances(self.target.as_ref()).await?;
+        let account = Account::new(self.aws.load().await?, Settings::default(), console.clone())?;
+        let instances = account.named_instances(self.target.as_ref()).await?;
         if self.json {
             console.json(&instances)?;
         } else if instances.is_empty() {
-            console.note(format!("No instances in {}.", remote.aws().region()));
+            console.note(format!("No instances in {}.", account.aws().region()));
         } else {
             let heading =
                 ["ID", "NAME", "ADDRESS", "PLATFORM", "AGENT", "STATUS"].map(str::to_owned);
-            console.data(super::table(
+            console.data(table(
                 &std::iter::once(heading)
                     .chain(instances.iter().map(row))
                     .collect::<Vec<_>>(),
@@ -43,6 +46,7 @@ impl Args {
     }
 }
 
+/// Returns an instance's cells in the table.
 pub fn row(instance: &Instance) -> [String; 6] {
     let Instance {
         id,

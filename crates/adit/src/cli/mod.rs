@@ -1,25 +1,19 @@
 //! The command line: one module per command, each with its `Args` and its `run`.
 
 mod aws_args;
-pub mod console;
 mod cp;
 mod doctor;
 mod exec;
 mod exit;
-mod fleet;
 mod forward_spec;
 mod generate;
 mod install;
 mod invoke;
 mod ls;
-mod prefixed;
-pub mod proxy;
+mod proxy;
 mod rotate;
 mod session_args;
 mod shell;
-pub mod signals;
-mod stdin;
-pub mod terminal;
 mod tunnel;
 
 use std::ffi::OsString;
@@ -31,8 +25,8 @@ use std::time::Duration;
 use adit_core::{Error, Result};
 use clap::{Parser, Subcommand};
 
-use self::console::Console;
 use self::exit::{Codes, Exit};
+use crate::console::Console;
 
 const TARGETS: &str = "A TARGET is an id (i-…, mi-…, ecs:…), a Name tag, or tag:Key=Value. Where commands run, USER@ may stand in front.";
 
@@ -78,6 +72,7 @@ impl Command {
     }
 }
 
+/// Runs the command line.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let codes = Codes::of(arguments);
     let cli = match Cli::try_parse_from(arguments) {
@@ -95,7 +90,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     };
     crate::logging::start("ADIT_LOG");
     let console = Arc::new(Console::new());
-    let outcome = crate::block_on(cli.command.run(&console));
+    let outcome = crate::runtime::block_on(cli.command.run(&console));
     console.clear_progress();
     outcome
         .unwrap_or_else(|error| {
@@ -105,7 +100,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         .into()
 }
 
-/// For clap, which would show an error without its hint.
+/// Parses an argument. The error is whole text, since clap would show one without its hint.
 fn parse<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error| format!("{error:#}"))
 }
@@ -117,24 +112,4 @@ fn duration(text: &str) -> Result<Duration, String> {
 fn key_value(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
-}
-
-/// Columns padded to their widest cell.
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line = |row: &[String; N]| {
-        let cells: Vec<String> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        adit_core::text::printable(cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -1,15 +1,14 @@
-use std::io;
+//! `adit proxy`.
+
 use std::sync::Arc;
 
 use adit_core::{Error, Result};
-use adit_remote::Login;
-use adit_remote::forward::{Connection, Forward, Route, SSH_DOCUMENT};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio_util::sync::CancellationToken;
+use adit_remote::{Forward, Login, Route, ssh};
+use adit_ssm::Account;
 
-use super::console::Console;
 use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
+use crate::console::{Console, stdio};
 
 /// Carry one connection on stdin and stdout, for ssh's ProxyCommand
 #[derive(clap::Args)]
@@ -41,47 +40,20 @@ impl Args {
             );
         }
         let wait = self.session.wait;
-        let work = async |remote: &_| {
+        let work = async |account: &Account| {
             if self.no_sshd {
-                adit_remote::ssh::serve_one(
-                    remote,
-                    self.target.clone(),
-                    wait,
-                    tokio::io::join(tokio::io::stdin(), tokio::io::stdout()),
-                )
-                .await?;
-            } else {
-                let document = Some(self.document.as_deref().unwrap_or(SSH_DOCUMENT).to_owned());
-                let forward = Forward::new(
-                    remote,
-                    Route {
-                        document,
-                        ..Route::new(self.target.target.clone(), None, self.port, wait)
-                    },
-                )?;
-                carry(forward.open().await?).await?;
+                let client = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
+                ssh::serve_one(account.remote(), self.target.clone(), wait, client).await?;
+                return Ok(Exit::Success);
             }
+            let route = Route {
+                document: self.document.clone(),
+                ..Route::single(self.target.target.clone(), self.port, wait)
+            };
+            let forward = Forward::new(account.remote(), route)?;
+            stdio::relay(forward.open().await?).await?;
             Ok(Exit::Success)
         };
         self.session.supervise(console, OnSignal::Drop, work).await
     }
-}
-
-pub async fn carry(connection: Connection) -> Result<()> {
-    let has_no_reader = || {
-        let stdout = io::stdout();
-        poll(
-            &mut [PollFd::new(&stdout, PollFlags::empty())],
-            Some(&Timespec::default()),
-        )
-        .is_ok_and(|ready| ready > 0)
-    };
-    connection
-        .carry(
-            tokio::io::stdin(),
-            tokio::io::stdout(),
-            has_no_reader,
-            &CancellationToken::new(),
-        )
-        .await
 }

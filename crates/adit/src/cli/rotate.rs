@@ -7,10 +7,10 @@ use adit_password::{
     DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Rotation, Target, Wanted,
 };
 
-use super::console::{Console, Narrator};
 use super::exit::Exit;
 use super::session_args::SessionArgs;
-use super::signals::StopSignals;
+use crate::console::{Console, Narrator};
+use crate::os::signals::StopSignals;
 use crate::verify;
 
 /// Change a database's or cache's password and its secret together. Safe to kill and run again
@@ -124,19 +124,24 @@ impl Args {
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };
         let via = self.verify_via.as_deref().map(verify::parse).transpose()?;
-        let remote = self.session.remote(console).await?;
+        let account = self.session.account(console).await?;
         let verification = via.map(|via| {
-            verify::verification(&remote, via, self.session.wait, self.ca_bundle.clone())
+            verify::verification(
+                account.remote(),
+                via,
+                self.session.wait,
+                self.ca_bundle.clone(),
+            )
         });
         let report = rotation
             .run(
-                remote.aws(),
+                account.aws(),
                 verification,
                 &Narrator::new(console),
                 &StopSignals::listen()?.into_token(),
             )
             .await;
-        remote.shutdown().await;
+        account.shutdown().await;
         let report = report?;
         if self.json {
             return console.json(&report).map(|()| Exit::Success);
@@ -162,7 +167,7 @@ impl Args {
                 unless_younger_than: self.rotate_after.unwrap_or_default(),
             });
         }
-        match super::stdin::read_text(Path::new("-"), "the password", 1024)?
+        match crate::console::stdin::read_text(Path::new("-"), "the password", 1024)?
             .trim_end_matches(['\r', '\n'])
         {
             "" => Err(Error::usage("stdin holds no password")),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Effect, ErrorKind, Result};
-use adit_remote::{Remote, Settings};
+use adit_ssm::{Account, Settings};
 
 use super::aws_args::AwsArgs;
-use super::console::Console;
 use super::exit::Exit;
-use super::signals::StopSignals;
+use crate::console::Console;
+use crate::os::signals::StopSignals;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Session")]
@@ -18,11 +18,11 @@ pub struct SessionArgs {
     #[arg(long, value_name = "DURATION", value_parser = super::duration, default_value = "0s")]
     pub wait: Duration,
 
-    /// Sent with StartSession, for auditors
+    /// Sent with StartSession, for auditors [default: ADIT_REASON]
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 
-    /// Run commands through this document instead of AWS-StartInteractiveCommand
+    /// Run commands through this document instead of AWS-StartInteractiveCommand [default: ADIT_COMMAND_DOCUMENT]
     #[arg(long, value_name = "NAME")]
     command_document: Option<String>,
 
@@ -35,49 +35,61 @@ pub struct SessionArgs {
 pub enum OnSignal {
     /// It is asked to end, which takes a moment. A second signal does not wait.
     Interrupt,
+    /// It is dropped at once.
     Drop,
 }
 
 impl SessionArgs {
+    /// Returns the settings, from the flags or else the environment.
     pub fn settings(&self) -> Settings {
-        Settings {
+        let flags = Settings {
             reason: self.reason.clone(),
             command_document: self.command_document.clone(),
-        }
+            ..Settings::default()
+        };
+        flags.or_from_env()
     }
 
-    pub async fn remote(&self, console: &Arc<Console>) -> Result<Remote> {
+    /// Loads the credentials, after the checks that need none.
+    pub async fn account(&self, console: &Arc<Console>) -> Result<Account> {
         self.settings().validate()?;
-        Remote::new(self.aws.load().await?, self.settings(), console.clone())
+        Account::new(self.aws.load().await?, self.settings(), console.clone())
     }
 
-    /// However `work` ends, every session is ended after it.
+    /// Runs `work` until it ends or a signal comes. However it ends, every session is ended after it.
     pub async fn supervise(
         &self,
         console: &Arc<Console>,
         on_signal: OnSignal,
-        work: impl AsyncFnOnce(&Remote) -> Result<Exit>,
+        work: impl AsyncFnOnce(&Account) -> Result<Exit>,
     ) -> Result<Exit> {
-        let remote = self.remote(console).await?;
+        let account = self.account(console).await?;
         let mut signals = StopSignals::listen()?;
-        let mut work = Box::pin(work(&remote));
+        let mut work = Box::pin(work(&account));
         let outcome = tokio::select! {
             outcome = &mut work => outcome,
             stop = signals.next() => {
-                remote.interrupt();
-                tokio::select! {
-                    outcome = &mut work, if matches!(on_signal, OnSignal::Interrupt) => match outcome {
-                        Err(error) if error.kind() != ErrorKind::Interrupted || error.effect() == Effect::Unknown => console.error(&error),
-                        _ => {}
-                    },
-                    _ = signals.next(), if matches!(on_signal, OnSignal::Interrupt) => {}
-                    else => {}
+                account.context().interrupt();
+                if matches!(on_signal, OnSignal::Interrupt) {
+                    tokio::select! {
+                        outcome = &mut work => show_unless_expected(outcome, console),
+                        _ = signals.next() => {}
+                    }
                 }
                 Ok(stop.into())
             }
         };
         drop(work);
-        remote.shutdown().await;
+        account.shutdown().await;
         outcome
+    }
+}
+
+/// Shows how interrupted work ended, if that is more than the user asked for.
+fn show_unless_expected(outcome: Result<Exit>, console: &Console) {
+    if let Err(error) = outcome
+        && (error.kind() != ErrorKind::Interrupted || error.effect() == Effect::Unknown)
+    {
+        console.error(&error);
     }
 }

@@ -1,3 +1,5 @@
+//! `adit tunnel`.
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
@@ -6,20 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result, duration};
-use adit_remote::forward::{Forward, Route};
 use adit_remote::tunnel::{Listen, reachable};
-use adit_remote::{Remote, Target, Tunnel, Wait};
+use adit_remote::{Forward, Remote, Route, Target, Tunnel, Wait};
+use adit_ssm::Account;
 use futures_util::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::json;
 
-use super::console::Console;
 use super::exit::Exit;
 use super::forward_spec::ForwardSpec;
 use super::session_args::SessionArgs;
-use super::signals::{Stop, StopSignals};
+use crate::console::Console;
 use crate::detach::{self, Life, Order};
-use crate::platform;
+use crate::os;
+use crate::os::signals::{Stop, StopSignals};
 
 /// Forward local ports to an instance, or to hosts that it reaches
 #[derive(clap::Args)]
@@ -73,13 +75,15 @@ impl Args {
         forwards
             .iter()
             .try_for_each(|(_, route)| route.validate())?;
-        let remote = self.session.remote(console).await?;
+        let account = self.session.account(console).await?;
         if self.detach {
-            return self.run_detached(&remote, forwards, console).await;
+            return self.run_detached(&account, forwards, console).await;
         }
         let mut signals = StopSignals::listen()?;
-        let outcome = self.serve(&remote, &forwards, &mut signals, console).await;
-        remote.shutdown().await;
+        let outcome = self
+            .serve(account.remote(), &forwards, &mut signals, console)
+            .await;
+        account.shutdown().await;
         outcome
     }
 
@@ -107,13 +111,13 @@ impl Args {
 
     async fn run_detached(
         &self,
-        remote: &Remote,
+        account: &Account,
         forwards: Vec<(Listen, Route)>,
         console: &Console,
     ) -> Result<Exit> {
         let life = detach::terraform_above().map_or(Life::UntilIdle(self.idle), Life::With);
         let running = detach::start(
-            remote,
+            account,
             Order {
                 forwards: forwards.clone(),
                 life,
@@ -157,7 +161,7 @@ impl Args {
             self.announce(tunnel.address(), tunnel.forward().route(), None, console)?;
         }
         let Some((program, arguments)) = self.command.split_first() else {
-            platform::allow_many_connections();
+            os::allow_many_connections();
             signals.next().await;
             return Ok(Exit::Success);
         };
@@ -200,6 +204,8 @@ impl Args {
     }
 }
 
+/// Runs the user's command, and passes signals on to it.
+///
 /// The command gets each signal exactly once, since Terraform takes a second Ctrl-C as an order to
 /// drop its work. A terminal signals it directly. Without one it has its own group, and adit does.
 async fn run_child(
@@ -210,9 +216,9 @@ async fn run_child(
     if !has_terminal {
         command.process_group(0);
     }
-    platform::end_with_this_process(&mut command);
+    os::end_with_this_process(&mut command);
     let mut child = command.spawn()?;
-    platform::allow_many_connections();
+    os::allow_many_connections();
     let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     loop {
         let signal = tokio::select! {

@@ -8,22 +8,23 @@ use std::time::Duration;
 
 use adit_aws::Aws;
 use adit_core::{Error, Reporter, Result};
-use adit_remote::forward::Forward;
-use adit_remote::{Remote, Tunnel, Wait};
+use adit_remote::{Forward, Remote, Tunnel, Wait};
+use adit_ssm::Account;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::{Briefing, Life, News, Order, Running};
-use crate::cli::signals::StopSignals;
-use crate::platform;
+use crate::os;
+use crate::os::signals::StopSignals;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Runs the detached process.
 pub fn main() -> ExitCode {
     // Out of the terminal's reach: after a Ctrl-C, Terraform still needs the tunnel to finish up.
     let _ = rustix::process::setsid();
-    platform::allow_many_connections();
-    match crate::block_on(run()) {
+    os::allow_many_connections();
+    match crate::runtime::block_on(run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tell(&News::Failed(error));
@@ -48,10 +49,10 @@ async fn run() -> Result<()> {
         claim,
     } = serde_json::from_str(&line)
         .map_err(|_| Error::usage("this argument is for adit's own use"))?;
-    let remote = Remote::new(Aws::take_over(aws).await?, settings, Arc::new(Parent))?;
+    let account = Account::new(Aws::take_over(aws).await?, settings, Arc::new(Parent))?;
     let serve = async {
         let tunnels = tokio::select! {
-            tunnels = open(&remote, &order) => tunnels?,
+            tunnels = open(account.remote(), &order) => tunnels?,
             _ = from_parent.next_line() => return Ok(()),
         };
         let running = Running {
@@ -61,7 +62,7 @@ async fn run() -> Result<()> {
         let claim = claim.and_then(|path| hold(&path, &running));
         tell(&News::Ready(running));
         while match order.life {
-            Life::With(owner) => platform::is_running(owner),
+            Life::With(owner) => os::is_running(owner),
             Life::UntilIdle(limit) => tunnels.iter().any(|tunnel| tunnel.idle_time() < limit),
         } {
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -75,7 +76,7 @@ async fn run() -> Result<()> {
         outcome = serve => outcome,
         _ = signals.next() => Ok(()),
     };
-    remote.shutdown().await;
+    account.shutdown().await;
     outcome
 }
 
@@ -93,7 +94,7 @@ async fn open(remote: &Remote, order: &Order) -> Result<Vec<Tunnel>> {
     Ok(tunnels)
 }
 
-/// Dropping the file removes it.
+/// Writes and locks the claim. Dropping the file removes it.
 fn hold(path: &Path, running: &Running) -> Option<NamedTempFile> {
     let file = tempfile::Builder::new()
         .prefix(path.file_name()?)
@@ -116,7 +117,7 @@ impl Reporter for Parent {
     }
 }
 
-/// Once the tunnel is ready nobody listens, and the write fails.
+/// Writes a line to the parent. Once the tunnel is ready nobody listens, and the write fails.
 fn tell(news: &News) {
     let _ = serde_json::to_writer(io::stdout(), news).map(|()| writeln!(io::stdout()));
 }

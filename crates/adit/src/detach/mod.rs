@@ -12,16 +12,18 @@ use std::time::Duration;
 
 use adit_aws::Handover;
 use adit_core::{Error, Reporter, Result};
-use adit_remote::forward::Route;
+use adit_remote::Route;
 use adit_remote::tunnel::Listen;
-use adit_remote::{Remote, Settings};
+use adit_ssm::{Account, Settings};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::platform;
+use crate::os;
 
+/// The argument that makes this program the detached process.
 pub const ARGUMENT: &str = "--serve-detached-tunnel";
 
+/// The tunnels that the detached process is to open.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub forwards: Vec<(Listen, Route)>,
@@ -30,6 +32,7 @@ pub struct Order {
     pub must_connect: bool,
 }
 
+/// How long the detached process lives.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Life {
     /// As long as this process.
@@ -37,13 +40,14 @@ pub enum Life {
     UntilIdle(Duration),
 }
 
+/// A detached process whose tunnels are open.
 #[derive(Serialize, Deserialize)]
 pub struct Running {
     pub pid: u32,
     pub addresses: Vec<SocketAddr>,
 }
 
-/// Goes to the child through a pipe, so that the credentials are in no argument or variable.
+/// All that the child is told. It goes through a pipe, so that the credentials are in no argument or variable.
 #[derive(Serialize, Deserialize)]
 struct Briefing {
     aws: Handover,
@@ -52,6 +56,7 @@ struct Briefing {
     claim: Option<PathBuf>,
 }
 
+/// What the detached process tells its parent, a line at a time.
 #[derive(Serialize, Deserialize)]
 enum News {
     Progress(String),
@@ -60,7 +65,7 @@ enum News {
     Failed(Error),
 }
 
-/// The nearest Terraform or OpenTofu above this process.
+/// Returns the id of the nearest Terraform or OpenTofu above this process.
 pub fn terraform_above() -> Option<i32> {
     let is_core = |name: &str| {
         name.starts_with("tofu")
@@ -68,31 +73,33 @@ pub fn terraform_above() -> Option<i32> {
     };
     let mut id = rustix::process::getppid()?.as_raw_nonzero().get();
     loop {
-        let process = platform::process(id)?;
-        if is_core(&process.name) || platform::program_name(id).is_some_and(|name| is_core(&name)) {
+        let process = os::process(id)?;
+        if is_core(&process.name) || os::program_name(id).is_some_and(|name| is_core(&name)) {
             return Some(id);
         }
         id = process.parent;
     }
 }
 
-/// Returns once the tunnel works. The child holds none of this process's descriptors.
-pub async fn start(remote: &Remote, order: Order, reporter: &dyn Reporter) -> Result<Running> {
-    let claim = claim_path(remote, &order);
+/// Starts the detached process, and returns once its tunnels work.
+///
+/// The child holds none of this process's descriptors.
+pub async fn start(account: &Account, order: Order, reporter: &dyn Reporter) -> Result<Running> {
+    let claim = claim_path(account, &order);
     if let Some(running) = claim.as_ref().and_then(already_running) {
         return Ok(running);
     }
     let failed =
         |error: &dyn std::error::Error| Error::caused("cannot start the tunnel's process", error);
     let briefing = Briefing {
-        aws: remote.aws().hand_over().await?,
-        settings: remote.settings().clone(),
+        aws: account.aws().hand_over().await?,
+        settings: account.sessions().settings().clone(),
         order,
         claim,
     };
     let briefing = serde_json::to_vec(&briefing).map_err(|error| failed(&error))?;
 
-    platform::keep_descriptors_from_children();
+    os::keep_descriptors_from_children();
     let program = std::env::current_exe().map_err(|error| failed(&error))?;
     let mut command = tokio::process::Command::new(program);
     command
@@ -121,18 +128,18 @@ pub async fn start(remote: &Remote, order: Order, reporter: &dyn Reporter) -> Re
     Err(Error::failed("the tunnel's process ended without a word"))
 }
 
+/// Returns the file by which the child claims its fixed ports for this run.
+///
 /// One run may read a data source twice, and the second time its fixed port is taken. So the child
 /// keeps a locked file whose name stands for the run and the tunnel.
-fn claim_path(remote: &Remote, order: &Order) -> Option<PathBuf> {
+fn claim_path(account: &Account, order: &Order) -> Option<PathBuf> {
     let Life::With(owner) = order.life else {
         return None;
     };
-    order
-        .forwards
-        .iter()
-        .any(|(listen, _)| listen.port != 0)
-        .then_some(())?;
-    let key = serde_json::to_vec(&(remote.aws().region(), &order.forwards)).ok()?;
+    if order.forwards.iter().all(|(listen, _)| listen.port == 0) {
+        return None;
+    }
+    let key = serde_json::to_vec(&(account.aws().region(), &order.forwards)).ok()?;
     let digest = adit_remote::files::sha256(&key[..]).ok()?;
     Some(std::env::temp_dir().join(format!("adit-tunnel-{owner}-{}", &digest[..16])))
 }

@@ -3,34 +3,35 @@
 use std::sync::Arc;
 
 use adit_core::{Cause, Error, Reporter, Result};
-use adit_remote::forward::{Connection, Mux};
-use adit_remote::session::{Established, PortMode, Session};
-use adit_remote::tunnel::{self, Listen};
+use adit_remote::relay::relay;
+use adit_remote::transport::Pipe;
+use adit_remote::tunnel::{Listen, relay_tcp};
+use adit_ssm::port::{self, Mux};
+use adit_ssm::session::{Established, PortMode, Session};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::console::Console;
+use crate::console::Console;
 
+/// Serves a local port or socket until the session ends, and returns the reason for that.
+///
 /// Like the official plugin, and unlike `adit tunnel`, this lets every local user connect.
 pub(super) async fn forward(
     session: Session,
-    mode: PortMode,
-    established: &Established,
     destination: String,
-    id: &str,
     console: &Arc<Console>,
 ) -> Result<String> {
-    let (listener, _socket_file) = listen(established, id, console).await?;
-    crate::platform::allow_many_connections();
+    let id = session.id.clone();
+    let (listener, _socket_file) = listen(&session.established, &id, console).await?;
+    crate::os::allow_many_connections();
     console.data("Waiting for connections...")?;
-    let PortMode::Mux { needs_keepalive } = mode else {
+    if session.established.port_mode() == Some(PortMode::Basic) {
         let peer = accept(&listener).await?;
-        return carry(Connection::whole(session, destination), peer)
-            .await
-            .map(|()| String::new());
-    };
-    let mux = Mux::new(session, needs_keepalive, destination);
+        carry(port::whole(session, destination), peer).await?;
+        return Ok(String::new());
+    }
+    let mux = Mux::new(session, destination);
     let mut is_first = true;
     loop {
         let peer = tokio::select! {
@@ -40,9 +41,10 @@ pub(super) async fn forward(
         if std::mem::take(&mut is_first) {
             console.data(format!("\nConnection accepted for session [{id}]"))?;
         }
-        let (connection, console) = (Arc::clone(&mux).open().await?, Arc::clone(console));
+        let pipe = Arc::clone(&mux).open().await?;
+        let console = Arc::clone(console);
         tokio::spawn(async move {
-            carry(connection, peer)
+            carry(pipe, peer)
                 .await
                 .inspect_err(|error| console.warn(error))
         });
@@ -102,15 +104,14 @@ async fn accept(listener: &Listener) -> Result<Peer> {
     .map_err(|error| Error::caused("cannot accept a connection", &error))
 }
 
-async fn carry(connection: Connection, peer: Peer) -> Result<()> {
-    let never = CancellationToken::new();
+async fn carry(pipe: Box<dyn Pipe>, peer: Peer) -> Result<()> {
     match peer {
-        Either::Left(mut stream) => tunnel::carry(connection, &mut stream, &never)
-            .await
-            .inspect_err(|_| drop(stream.set_zero_linger())),
+        Either::Left(stream) => relay_tcp(pipe, stream).await,
         Either::Right(mut stream) => {
             let (reader, writer) = stream.split();
-            connection.carry(reader, writer, || false, &never).await
+            relay(pipe, reader, writer, || false, &CancellationToken::new())
+                .await
+                .map(drop)
         }
     }
 }

@@ -12,22 +12,23 @@ use std::sync::Arc;
 
 use adit_aws::{Aws, Options, Service};
 use adit_core::{Cause, Error, Result};
-use adit_remote::forward::Connection;
-use adit_remote::session::{Output, PortMode, Session, Ticket};
-use adit_remote::{Remote, Settings};
+use adit_remote::InstanceId;
+use adit_ssm::session::{Output, PortMode, Session, Ticket};
+use adit_ssm::{Account, Settings, port};
 use serde_json::Value;
 
 use self::forward::forward;
-use crate::cli::console::Console;
-use crate::cli::proxy;
-use crate::cli::signals::StopSignals;
-use crate::cli::terminal::{self, Keyboard};
+use crate::console::terminal::{self, Keyboard};
+use crate::console::{Console, stdio};
+use crate::os::signals::StopSignals;
 
+/// The name under which this program is the stand-in.
 pub const NAME: &str = "session-manager-plugin";
-/// Past 1.2.497.0, the aws CLI keeps the token out of the arguments.
+/// The version that it reports. Past 1.2.497.0, the aws CLI keeps the token out of the arguments.
 const VERSION: &str = "1.2.764.0";
 const RESPONSE_VARIABLE: &str = "AWS_SSM_START_SESSION_RESPONSE";
 
+/// Runs the stand-in.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     crate::logging::start("ADIT_LOG");
     let console = Arc::new(Console::new());
@@ -38,7 +39,7 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
     let outcome = match arguments.iter().map(AsRef::as_ref).collect::<Vec<&str>>()[..] {
         [] => console.data("adit stands in for the Session Manager plugin here. Start a session with the AWS CLI.").map(|()| 0),
         ["--version"] => console.data(VERSION).map(|()| 0),
-        [response, region, "StartSession", ref rest @ ..] => read_call(response, region, rest).and_then(|call| crate::block_on(run(call, &console))),
+        [response, region, "StartSession", ref rest @ ..] => read_call(response, region, rest).and_then(|call| crate::runtime::block_on(run(call, &console))),
         _ => Err(Error::usage("expected RESPONSE REGION StartSession [PROFILE [REQUEST [ENDPOINT]]]")),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
@@ -115,56 +116,64 @@ fn read_call(response: &str, region: &str, rest: &[&str]) -> Result<Call> {
 
 async fn run(call: Call, console: &Arc<Console>) -> Result<u8> {
     let mut signals = StopSignals::listen()?;
-    let remote = Remote::new(
+    let account = Account::new(
         Aws::load(call.options).await?,
         Settings::default(),
         console.clone(),
     )?;
     let id = call.ticket.session_id.clone();
     console.data(format!("\nStarting session with SessionId: {id}"))?;
+    let session =
+        account
+            .sessions()
+            .adopt(InstanceId::new(call.target), call.ticket, account.context());
     let outcome = tokio::select! {
-        outcome = serve(remote.adopt_session(&call.target, call.ticket), &id, console) => outcome,
+        outcome = serve(session, console) => outcome,
         _ = signals.next() => console.data(format!("\n\nExiting session with sessionId: {id}.\n")).map(|()| 0),
     };
-    remote.shutdown().await;
+    account.shutdown().await;
     outcome
 }
 
-async fn serve(mut session: Session, id: &str, console: &Arc<Console>) -> Result<u8> {
+async fn serve(mut session: Session, console: &Arc<Console>) -> Result<u8> {
+    let id = session.id.clone();
     // With no deadline: a command without output says nothing until it ends.
-    let (code, reason) = match session.receiver.next().await? {
-        Output::Established(established) => {
-            if !established.message.is_empty() {
-                console.data(established.message.trim_end())?;
-            }
-            let destination = format!(
-                "port {}",
-                established.property("portNumber").unwrap_or_default()
-            );
-            match established.port_mode() {
-                // The stream is the peer's alone, so there is no closing line.
-                Some(PortMode::Stream) => {
-                    return proxy::carry(Connection::whole(session, destination))
-                        .await
-                        .map(|()| 0);
-                }
-                Some(mode) => (
-                    0,
-                    forward(session, mode, &established, destination, id, console).await?,
-                ),
-                None => {
-                    let end = terminal::attach(session, Keyboard::Verbatim).await?;
-                    (end.code.unwrap_or(0), end.reason)
-                }
-            }
-        }
-        Output::Closed(reason) => (0, reason),
-        _ => (0, String::new()),
+    session.established = match session.receiver.next().await? {
+        Output::Established(established) => established,
+        Output::Closed(reason) => return part(&id, &reason, console).map(|()| 0),
+        _ => return part(&id, "", console).map(|()| 0),
     };
+    let established = &session.established;
+    if !established.message.is_empty() {
+        console.data(established.message.trim_end())?;
+    }
+    let destination = format!(
+        "port {}",
+        established.property("portNumber").unwrap_or_default()
+    );
+    match established.port_mode() {
+        // The stream is the peer's alone, so there is no closing line.
+        Some(PortMode::Stream) => stdio::relay(port::whole(session, destination))
+            .await
+            .map(|()| 0),
+        Some(_) => {
+            let reason = forward(session, destination, console).await?;
+            part(&id, &reason, console).map(|()| 0)
+        }
+        None => {
+            let process = adit_ssm::terminal::process(session);
+            let end = terminal::attach(process, Keyboard::Verbatim).await?;
+            part(&id, &end.reason, console).map(|()| end.code.unwrap_or(0))
+        }
+    }
+}
+
+/// Prints the closing line.
+fn part(id: &str, reason: &str, console: &Console) -> Result<()> {
     let parting = if reason.is_empty() {
         format!("Exiting session with sessionId: {id}.")
     } else {
         format!("SessionId: {id} : {reason}")
     };
-    console.data(format!("\n\n{parting}\n")).map(|()| code)
+    console.data(format!("\n\n{parting}\n"))
 }

@@ -2,7 +2,7 @@
 
 use adit_aws::{AssumeRole, Keys, Options, Service, WebIdentity};
 use adit_core::{Error, duration};
-use adit_remote::Settings;
+use adit_ssm::Settings;
 use adit_tfplugin::{Attr, List, Map, block};
 
 use super::support::{Checked, Diagnose, diagnostic, parse};
@@ -30,9 +30,9 @@ block! {
         shared_credentials_files: List<String> [optional],
         /// Refuse to work in any other account.
         allowed_account_ids: List<String> [optional],
-        /// Sent with every StartSession, for auditors. Up to 256 characters.
+        /// Sent with every StartSession, for auditors. Up to 256 characters. Default `ADIT_REASON`.
         reason: String [optional],
-        /// The session document that commands and files go through. It must take a `command` parameter. Default `AWS-StartInteractiveCommand`.
+        /// The session document that commands and files go through. It must take a `command` parameter. Default `ADIT_COMMAND_DOCUMENT`, or else `AWS-StartInteractiveCommand`.
         command_document: String [optional],
         assume_role: List<Role> [optional],
         assume_role_with_web_identity: List<WebIdentityRole> [optional],
@@ -156,7 +156,9 @@ impl Config {
         let settings = Settings {
             reason: given(&self.reason),
             command_document: given(&self.command_document),
-        };
+            ..Settings::default()
+        }
+        .or_from_env();
         options.validate().diagnose()?;
         settings.validate().at("reason")?;
         Ok((options, settings))

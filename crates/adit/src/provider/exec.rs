@@ -1,8 +1,7 @@
 use std::time::Duration;
 
 use adit_core::{Effect, Error, Result, duration, secret};
-use adit_remote::Host;
-use adit_remote::runner::{Capture, Captured, Command, Streams};
+use adit_remote::{Capture, Captured, Command, Host, Streams, reboot};
 use adit_tfplugin::{Attr, CreateError, List, Map, Resource, block};
 use serde::{Deserialize, Serialize};
 
@@ -14,8 +13,8 @@ use super::support::{
 
 const KEPT_OUTPUT: usize = 64 << 10;
 const LINES_IN_ERRORS: usize = 30;
-const USUAL_TIMEOUT: Duration = Duration::from_hours(2);
-const SHORTEST_REBOOT_WAIT: Duration = Duration::from_mins(1);
+const DEFAULT_TIMEOUT: Duration = Duration::from_hours(2);
+const MIN_REBOOT_WAIT: Duration = Duration::from_mins(1);
 
 block! {
     /// Runs a script on an instance, once, during apply. A refresh opens no session.
@@ -49,7 +48,7 @@ block! {
         keep_output: bool [optional],
         /// End the script after this long. Default `"2h"`.
         timeout: String [optional],
-        /// How long a booting or rebooting instance is given. Default `"5m"`.
+        /// How long a booting or rebooting instance is given. Default `"10m"`.
         wait: String [optional],
         /// Where it ran.
         instance_id: String [computed],
@@ -79,7 +78,7 @@ struct Ran {
 
 impl Exec {
     fn command(&self, script: &str) -> Checked<Command> {
-        let timeout = parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(USUAL_TIMEOUT);
+        let timeout = parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(DEFAULT_TIMEOUT);
         let mut command = Command::script(script.as_bytes()).timeout(Some(timeout));
         for (name, value) in self.environment.members() {
             command = command.env(name, value).at("environment")?;
@@ -98,10 +97,8 @@ impl Exec {
     }
 
     async fn execute(host: &Host, command: &Command) -> Ran {
-        let (mut stdout, mut stderr) = (
-            Capture::new(KEPT_OUTPUT, command.masker()),
-            Capture::new(KEPT_OUTPUT, command.masker()),
-        );
+        let mut stdout = Capture::new(KEPT_OUTPUT, command.masker());
+        let mut stderr = Capture::new(KEPT_OUTPUT, command.masker());
         let status = host
             .run(
                 command,
@@ -147,10 +144,8 @@ impl Exec {
     }
 
     async fn run(&mut self, call: &Call) -> Result<(), CreateError> {
-        let (command, wait) = (
-            self.command(self.script.text().unwrap_or_default())?,
-            wait(&self.wait)?,
-        );
+        let command = self.command(self.script.text().unwrap_or_default())?;
+        let wait = wait(&self.wait)?;
         let host = host(call, login(&self.target, &self.user)?, wait).await?;
         let ran = Self::execute(&host, &command).await;
         let keeps_output = self
@@ -166,10 +161,8 @@ impl Exec {
         };
         self.instance_id = Attr::Known(host.instance().to_string());
         self.exit_code = ran.status.clone().ok().into();
-        (self.stdout, self.stderr) = (
-            keeps_output.then(|| kept(&ran.stdout)).into(),
-            keeps_output.then(|| kept(&ran.stderr)).into(),
-        );
+        self.stdout = keeps_output.then(|| kept(&ran.stdout)).into();
+        self.stderr = keeps_output.then(|| kept(&ran.stderr)).into();
 
         let verdict = self.judge("script", &host, &ran);
         // Not in the private state, which Terraform drops when it replaces a tainted resource.
@@ -178,7 +171,7 @@ impl Exec {
             Err(error) if error.effect() == Effect::None => Err(diagnostic(&error).into()),
             Err(error) => Err(CreateError::Tainted(diagnostic(&error))),
             Ok(()) if self.reboot == Attr::Known(true) => {
-                let rebooted = host.reboot(wait.max(SHORTEST_REBOOT_WAIT)).await;
+                let rebooted = reboot(&host, wait.max(MIN_REBOOT_WAIT)).await;
 
                 rebooted
                     .map_err(|error| error.detail("The script itself succeeded."))

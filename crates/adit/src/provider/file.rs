@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use adit_core::{Error, ExposeSecret, Reporter, Result, secret};
-use adit_remote::files::{Content, Mode, RemotePath, Secrecy, Transfer, USUAL_SESSIONS, Upload};
+use adit_remote::files::{self, Content, Mode, RemotePath, Secrecy, Transfer, Upload};
 use adit_tfplugin::{Attr, CreateError, Diagnostic, Found, Map, Resource, block};
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ block! {
         detect_drift: bool [optional],
         /// Leave the file there at destroy, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
-        /// How long a booting instance is given. Default `"5m"`.
+        /// How long a booting instance is given. Default `"10m"`.
         wait: String [optional],
         /// Where it was written.
         instance_id: String [computed],
@@ -111,13 +111,14 @@ impl File {
             from_file.or(text.map(|text| Content::bytes(text.to_owned()))),
             "content",
         )?;
-        let (path, secrecy) = (required(self.remote_path()?, "path")?, self.secrecy());
-        let usual = if secrecy == Secrecy::Secret {
+        let path = required(self.remote_path()?, "path")?;
+        let secrecy = self.secrecy();
+        let default_mode = if secrecy == Secrecy::Secret {
             Mode::Exactly(0o600)
         } else {
             Mode::IfNew(0o644)
         };
-        let mode = self.mode_bits()?.map_or(usual, Mode::Exactly);
+        let mode = self.mode_bits()?.map_or(default_mode, Mode::Exactly);
 
         let host = host(call, login(&self.target, &self.user)?, wait(&self.wait)?).await?;
         self.instance_id = Attr::Known(host.instance().to_string());
@@ -126,7 +127,9 @@ impl File {
         } else {
             Attr::Null
         };
-        host.make_directory(&path.parent(), None).await.at("path")?;
+        files::make_directory(&host, &path.parent(), None)
+            .await
+            .at("path")?;
         let file = Upload {
             content,
             path: path.clone(),
@@ -134,12 +137,15 @@ impl File {
             owner: self.owner.cloned(),
             group: self.group.cloned(),
         };
-        host.upload(vec![file], &Transfer::new(USUAL_SESSIONS))
+        files::upload(&host, vec![file], &Transfer::default())
             .await
             .diagnose()?;
         // The user may not be allowed to read what it has just written.
         *private = Private {
-            fingerprint: host.fingerprint(&path, secrecy).await.ok().flatten(),
+            fingerprint: files::fingerprint(&host, &path, secrecy)
+                .await
+                .ok()
+                .flatten(),
             ..Private::default()
         };
         Ok(())
@@ -216,7 +222,7 @@ impl Resource<Adit> for File {
             return Ok(Found::Present);
         };
         let path = required(self.remote_path()?, "path")?;
-        match host.fingerprint(&path, self.secrecy()).await {
+        match files::fingerprint(&host, &path, self.secrecy()).await {
             Ok(None) => return Ok(Found::Gone),
             Ok(Some(now)) => {
                 private.has_drifted = *private.fingerprint.get_or_insert_with(|| now.clone()) != now
@@ -249,7 +255,7 @@ impl Resource<Adit> for File {
         else {
             return Ok(());
         };
-        host.remove_file(&required(self.remote_path()?, "path")?)
+        files::remove(&host, &required(self.remote_path()?, "path")?)
             .await
             .diagnose()
     }

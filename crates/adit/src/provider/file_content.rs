@@ -1,13 +1,12 @@
-use adit_remote::Wait;
-use adit_remote::files::{RemotePath, Secrecy};
+use adit_remote::files::{self, RemotePath, Secrecy};
 use adit_tfplugin::{Attr, DataSource, Ephemeral, block};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, login, parse, remote, required, wait};
+use super::support::{Call, Checked, Diagnose, host, login, parse, required, wait};
 
-const LARGEST: u64 = 8 << 20;
+const MAX_SIZE: u64 = 8 << 20;
 
 /// The two kinds differ in their description, and in whether the results are sensitive.
 macro_rules! file_content {
@@ -21,7 +20,7 @@ macro_rules! file_content {
                 path: String [required],
                 /// Read as this user, through `sudo -n`. Default: the session's own user.
                 user: String [optional],
-                /// How long the instance is given to boot, and the file to appear. Default `"5m"`.
+                /// How long the instance is given to boot, and the file to appear. Default `"10m"`.
                 wait: String [optional],
                 /// The content, or null if it is not UTF-8.
                 content: String [computed $(, $flag)?],
@@ -61,23 +60,14 @@ file_content! {
 
 async fn read(
     call: &Call,
-    [target, user, path, patience]: [&Attr<String>; 4],
+    [target, user, path, wait_argument]: [&Attr<String>; 4],
     secrecy: Secrecy,
 ) -> Checked<Vec<u8>> {
-    let (path, wait) = (
-        required(parse(path, "path", |path| RemotePath::new(path))?, "path")?,
-        Wait::new(wait(patience)?),
-    );
-    let host = remote(call)
-        .await?
-        .host(&required(login(target, user)?, "target")?, wait)
+    let path = required(parse(path, "path", |path| RemotePath::new(path))?, "path")?;
+    let host = host(call, login(target, user)?, wait(wait_argument)?).await?;
+    files::read(&host, &path, MAX_SIZE, secrecy)
         .await
-        .at("target")?;
-    match secrecy {
-        Secrecy::Plain => host.read_file(&path, LARGEST, wait).await,
-        Secrecy::Secret => host.read_secret_file(&path, LARGEST, wait).await,
-    }
-    .diagnose()
+        .diagnose()
 }
 
 impl DataSource<Adit> for Content {

@@ -4,7 +4,7 @@ use adit_tfplugin::{Attr, CreateError, Map, Resource, block};
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, at_most_one, check_variable_names, parse, remote, reporter, required,
+    Call, Checked, Diagnose, account, at_most_one, check_variable_names, parse, reporter, required,
 };
 
 block! {
@@ -83,7 +83,7 @@ impl LambdaInvocation {
         };
         let reply = invocation
             .run(
-                remote(call).await?.aws(),
+                account(call).await?.aws(),
                 &*reporter(call),
                 &call.provider.interrupted,
             )

@@ -16,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use adit_aws::{Aws, Options};
 use adit_core::{Error, Result, Silent};
-use adit_remote::{Remote, Settings};
+use adit_ssm::{Account, Settings};
 use adit_tfplugin::{Diagnostic, Provider, Server, Typed};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
 
+/// Returns the provider with all its types.
 pub fn server() -> Server<Adit> {
     Server::new(Adit::default())
         .ephemeral::<tunnel::Tunnel>()
@@ -38,13 +39,14 @@ pub fn server() -> Server<Adit> {
         .ephemeral::<password::CurrentPassword>()
 }
 
+/// Serves Terraform.
 pub fn main() -> ExitCode {
     let variable = ["ADIT_LOG", "TF_LOG_PROVIDER"]
         .into_iter()
         .find(|name| std::env::var_os(name).is_some());
     crate::logging::start(variable.unwrap_or("TF_LOG"));
-    crate::platform::allow_many_connections();
-    match crate::block_on(async {
+    crate::os::allow_many_connections();
+    match crate::runtime::block_on(async {
         server()
             .serve()
             .await
@@ -53,18 +55,19 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // Terraform shows what stands on stdout in place of the handshake, and hides stderr.
-            let _ = crate::cli::console::Console::new().data(format!("adit: {}", error.one_line()));
+            let _ = crate::console::Console::new().data(format!("adit: {}", error.one_line()));
             ExitCode::FAILURE
         }
     }
 }
 
+/// What the provider's types share during one run.
 #[derive(Default)]
 pub struct Adit {
     /// Unset while a part of the provider block is not known yet.
     setup: OnceLock<(Options, Settings)>,
     /// Made on first use, so that a plan which needs no AWS needs no credentials either.
-    remote: OnceCell<Remote>,
+    account: OnceCell<Account>,
     interrupted: CancellationToken,
     /// From each secret that this run has rotated to the version that it made current.
     fresh_versions: Mutex<BTreeMap<String, String>>,
@@ -77,17 +80,17 @@ impl Adit {
         self.setup.get().is_some()
     }
 
-    async fn remote(&self) -> Result<&Remote> {
+    async fn account(&self) -> Result<&Account> {
         let (options, settings) = self.setup.get().cloned().ok_or_else(|| {
             Error::usage("the adit provider block depends on values that are not known until apply")
                 .hint("Add depends_on to this block, so that it is read during the apply.")
         })?;
-        let load = || async { Remote::new(Aws::load(options).await?, settings, Arc::new(Silent)) };
-        let remote = self.remote.get_or_try_init(load).await?;
+        let load = || async { Account::new(Aws::load(options).await?, settings, Arc::new(Silent)) };
+        let account = self.account.get_or_try_init(load).await?;
         if self.interrupted.is_cancelled() {
-            remote.interrupt();
+            account.context().interrupt();
         }
-        Ok(remote)
+        Ok(account)
     }
 }
 
@@ -111,13 +114,15 @@ impl Provider for Adit {
 
     fn stop(&self) {
         self.interrupted.cancel();
-        self.remote.get().inspect(|remote| remote.interrupt());
+        self.account
+            .get()
+            .inspect(|account| account.context().interrupt());
     }
 
     async fn shutdown(&self) {
         self.interrupted.cancel();
-        if let Some(remote) = self.remote.get() {
-            remote.shutdown().await;
+        if let Some(account) = self.account.get() {
+            account.shutdown().await;
         }
     }
 }

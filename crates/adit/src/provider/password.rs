@@ -8,7 +8,7 @@ use adit_tfplugin::{Attr, CreateError, Diagnostic, Ephemeral, Found, List, Map, 
 use serde::{Deserialize, Serialize};
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, at_most_one, parse, remote, reporter, wait};
+use super::support::{Call, Checked, Diagnose, account, at_most_one, parse, reporter, wait};
 use crate::verify;
 
 block! {
@@ -50,7 +50,7 @@ block! {
         grace: String [optional],
         /// Give up waiting after this long. Default `"20m"`.
         timeout: String [optional],
-        /// How long the instance in `verify_via` is given to boot. Default `"5m"`.
+        /// How long the instance in `verify_via` is given to boot. Default `"10m"`.
         wait: String [optional],
         /// The secret's current version.
         version_id: String [computed],
@@ -129,14 +129,20 @@ impl Password {
             let warning = Error::failed("force_version does nothing without a password");
             reporter(call).warn(&warning.hint("Add generate = true, password_wo or password_env."));
         }
-        let (remote, wait) = (remote(call).await?, wait(&self.wait)?);
+        let account = account(call).await?;
+        let wait = wait(&self.wait)?;
         let via = parse(&self.verify_via, "verify_via", verify::parse)?;
         let verification = via.map(|via| {
-            verify::verification(&remote, via, wait, self.ca_bundle.text().map(Into::into))
+            verify::verification(
+                account.remote(),
+                via,
+                wait,
+                self.ca_bundle.text().map(Into::into),
+            )
         });
         let report = rotation
             .run(
-                remote.aws(),
+                account.aws(),
                 verification,
                 &*reporter(call),
                 &call.provider.interrupted,
@@ -228,11 +234,9 @@ impl Resource<Adit> for Password {
         if !call.provider.is_configured() {
             return Ok(Found::Present);
         }
-        let (remote, id) = (
-            remote(call).await?,
-            self.secret_id.text().unwrap_or_default(),
-        );
-        let Some(status) = adit_password::status(remote.aws(), id, self.rotate_after.is_set())
+        let account = account(call).await?;
+        let id = self.secret_id.text().unwrap_or_default();
+        let Some(status) = adit_password::status(account.aws(), id, self.rotate_after.is_set())
             .await
             .diagnose()?
         else {
@@ -271,13 +275,11 @@ impl Ephemeral<Adit> for CurrentPassword {
         if !call.provider.is_configured() {
             return Ok(None);
         }
-        let (remote, id) = (
-            remote(call).await?,
-            self.secret_id.text().unwrap_or_default(),
-        );
+        let account = account(call).await?;
+        let id = self.secret_id.text().unwrap_or_default();
         let version = call.provider.fresh_versions.lock().get(id).cloned();
         let (username, password) =
-            adit_password::current_login(remote.aws(), id, version.as_deref())
+            adit_password::current_login(account.aws(), id, version.as_deref())
                 .await
                 .at("secret_id")?;
         self.username = username.into();

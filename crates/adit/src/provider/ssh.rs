@@ -3,7 +3,7 @@ use adit_remote::ssh::SshFront;
 use adit_tfplugin::{Attr, Ephemeral, block};
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, remote, wait};
+use super::support::{Call, Checked, Diagnose, account, wait};
 
 block! {
     /// An SSH server on loopback through which stock `remote-exec` and `file` provisioners reach
@@ -12,7 +12,7 @@ block! {
     ///
     /// It also serves as `bastion_host`, for an instance's real sshd. No session starts until someone logs in.
     pub struct Ssh {
-        /// How long a booting instance is given. Default `"5m"`.
+        /// How long a booting instance is given. Default `"10m"`.
         wait: String [optional],
         /// For the connection's `host`.
         host: String [computed],
@@ -37,7 +37,7 @@ impl Ephemeral<Adit> for Ssh {
         if !call.provider.is_configured() {
             return Ok(None);
         }
-        let front = SshFront::open(&remote(call).await?, wait(&self.wait)?)
+        let front = SshFront::open(account(call).await?.remote(), wait(&self.wait)?)
             .await
             .diagnose()?;
         self.host = Attr::Known(front.address.ip().to_string());

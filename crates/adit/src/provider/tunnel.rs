@@ -1,15 +1,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use adit_remote::Target;
-use adit_remote::forward::{Forward, Route};
 use adit_remote::tunnel::{Listen, reachable};
+use adit_remote::{Forward, Route, Target};
 use adit_tfplugin::{Attr, DataSource, Diagnostic, Ephemeral, block};
 use parking_lot::Mutex;
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, LiveReporter, parse, remote, reporter, required, wait,
+    Call, Checked, Diagnose, LiveReporter, account, parse, reporter, required, wait,
 };
 use crate::detach::{self, Life, Order};
 
@@ -36,17 +35,15 @@ block! {
         sessions: u8 [optional],
         /// A session document in place of AWS's own for port forwarding.
         document: String [optional],
-        /// How long a connection waits for a booting instance. Default `"5m"`.
+        /// How long a connection waits for a booting instance. Default `"10m"`.
         wait: String [optional],
     }
 }
 
 impl Tunnel {
     fn route(&self) -> Checked<Option<Route>> {
-        let (target, wait) = (
-            parse(&self.target, "target", str::parse::<Target>)?,
-            wait(&self.wait)?,
-        );
+        let target = parse(&self.target, "target", str::parse::<Target>)?;
+        let wait = wait(&self.wait)?;
         let Some((target, port)) = target.zip(self.remote_port.cloned()) else {
             return Ok(None);
         };
@@ -103,7 +100,7 @@ impl Ephemeral<Adit> for Tunnel {
         }
         let live = Arc::new(LiveReporter(reporter(call), Mutex::default()));
         let forward = Forward::new(
-            &remote(call).await?.reporting_to(live),
+            &account(call).await?.remote().reporting_to(live),
             required(self.route()?, "target")?,
         )
         .diagnose()?;
@@ -135,7 +132,7 @@ impl DataSource<Adit> for Tunnel {
             life: Life::With(terraform),
             must_connect: false,
         };
-        let running = detach::start(&remote(call).await?, order, &*reporter(call))
+        let running = detach::start(&account(call).await?, order, &*reporter(call))
             .await
             .diagnose()?;
         running

@@ -113,7 +113,7 @@ fn an_instance_that_is_not_there_yet_is_a_warning_and_is_waited_for(core: Core) 
         .exits_with(2)
         .says("Warning: Cannot reach port")
         .says("TargetNotConnected")
-        .says("will wait up to 5m");
+        .says("will wait up to 10m");
     let mut apply = workspace.start_apply();
     apply.wait_for("Connecting to remote host");
     let calls = aws.requests().len();

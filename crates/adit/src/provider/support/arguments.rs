@@ -8,9 +8,10 @@ use adit_tfplugin::{Attr, Diagnostic};
 
 use super::{Checked, Diagnose};
 
-const USUAL_WAIT: Duration = Duration::from_mins(5);
+/// Long enough for an agent whose first call failed, which then sleeps for over five minutes.
+const DEFAULT_WAIT: Duration = Duration::from_mins(10);
 
-/// `None` if it is left out or not known yet.
+/// Parses an argument. It gives `None` if that is left out or not known yet.
 pub fn parse<T>(
     value: &Attr<String>,
     name: &'static str,
@@ -19,15 +20,17 @@ pub fn parse<T>(
     value.text().map(read).transpose().at(name)
 }
 
-/// For an argument that is known by now.
+/// Unwraps an argument that must be known by now.
 pub fn required<T>(value: Option<T>, name: &'static str) -> Checked<T> {
     value.ok_or_else(|| Diagnostic::error(format!("{name} must not be null"), "").at(name))
 }
 
+/// Parses `wait`.
 pub fn wait(value: &Attr<String>) -> Checked<Duration> {
-    Ok(parse(value, "wait", duration::parse)?.unwrap_or(USUAL_WAIT))
+    Ok(parse(value, "wait", duration::parse)?.unwrap_or(DEFAULT_WAIT))
 }
 
+/// Parses `target` together with `user`.
 pub fn login(target: &Attr<String>, user: &Attr<String>) -> Checked<Option<Login>> {
     parse(target, "target", str::parse::<Login>)?
         .map(|login| login.with_user(user.text()))
@@ -35,6 +38,8 @@ pub fn login(target: &Attr<String>, user: &Attr<String>) -> Checked<Option<Login
         .at("user")
 }
 
+/// Refuses two arguments that exclude each other.
+///
 /// An argument that is not known yet may still turn out null, so it counts for neither side.
 pub fn at_most_one(arguments: &[(&'static str, bool)]) -> Checked {
     let given: Vec<_> = arguments
@@ -52,6 +57,7 @@ pub fn at_most_one(arguments: &[(&'static str, bool)]) -> Checked {
     }
 }
 
+/// Refuses a name that no environment variable can have.
 pub fn check_variable_names<'a>(
     mut names: impl Iterator<Item = &'a String>,
     attribute: &'static str,

@@ -3,30 +3,33 @@
 use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Reporter};
-use adit_remote::{Host, InstanceId, Login, Presence, Remote, Target, Wait};
+use adit_remote::{Host, Login, Target, Wait};
+use adit_ssm::{Account, Presence};
 use adit_tfplugin::Attr;
 
 use super::{Call, Checked, Diagnose, diagnostic, parse, reporter, required};
 
-pub async fn remote(call: &Call) -> Checked<Remote> {
+/// Returns the account, which reports to this call.
+pub async fn account(call: &Call) -> Checked<Account> {
     Ok(call
         .provider
-        .remote()
+        .account()
         .await
         .diagnose()?
         .reporting_to(reporter(call)))
 }
 
-/// The instance that `target` names now, or with `wait` once it has registered.
+/// Returns the instance that `target` names now, or with `wait` once it has registered.
 pub async fn host(call: &Call, login: Option<Login>, wait: Duration) -> Checked<Host> {
-    remote(call)
+    account(call)
         .await?
+        .remote()
         .host(&required(login, "target")?, Wait::new(wait))
         .await
         .at("target")
 }
 
-/// The instance that the work was done on, whatever `target` names by now.
+/// Returns the instance that the work was done on, whatever `target` names by now.
 pub async fn stored_host(
     call: &Call,
     instance_id: &Attr<String>,
@@ -35,14 +38,14 @@ pub async fn stored_host(
     let Some(Target::Id(id)) = parse(instance_id, "instance_id", str::parse)? else {
         return Ok(None);
     };
-    Ok(Some(remote(call).await?.host_by_id(
+    Ok(Some(account(call).await?.remote().host_by_id(
         id,
         login.and_then(|login| login.user),
         Wait::none(),
     )))
 }
 
-/// For destroy: connects, unless the instance is gone, which is a warning.
+/// Connects to an instance for a destroy. One that is gone gives a warning and `None`.
 pub async fn unless_gone(
     call: &Call,
     host: Option<Host>,
@@ -50,19 +53,20 @@ pub async fn unless_gone(
     skipped: &str,
 ) -> Checked<Option<Host>> {
     let Some(host) = host else { return Ok(None) };
-    let (remote, id): (_, &InstanceId) = (remote(call).await?, host.instance());
+    let account = account(call).await?;
+    let id = host.instance();
     let mut error = Error::failed("");
-    for patience in [Duration::ZERO, wait] {
-        error = match host.with_wait(Wait::new(patience)).connect().await {
+    for wait in [Duration::ZERO, wait] {
+        error = match host.with_wait(Wait::new(wait)).connect().await {
             Ok(()) => return Ok(Some(host)),
             Err(error) if error.kind() == ErrorKind::Unreachable => error,
             Err(error) => return Err(diagnostic(&error)),
         };
-        match remote.presence(id).await {
+        match account.presence(id).await {
             Ok(Presence::Gone) => {
                 reporter(call).warn(&Error::failed(format!(
                     "{id} is gone from {}, so {skipped}",
-                    remote.aws().region()
+                    account.aws().region()
                 )));
                 return Ok(None);
             }

@@ -1,0 +1,79 @@
+//! One instance, as a place to run commands.
+
+use std::future::pending;
+use std::pin::pin;
+
+use adit_core::{Error, Result};
+
+use crate::runner::Lease;
+use crate::{Command, Context, InstanceId, Remote, Streams, Wait, never_started};
+
+/// An instance, and the user that commands run as. [`Remote::host`] makes one.
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) remote: Remote,
+    pub(crate) instance: InstanceId,
+    pub(crate) user: Option<String>,
+    pub(crate) wait: Wait,
+}
+
+impl Host {
+    /// Returns the instance's id.
+    pub fn instance(&self) -> &InstanceId {
+        &self.instance
+    }
+
+    /// Returns the same host with another deadline for connecting.
+    pub fn with_wait(&self, wait: Wait) -> Self {
+        Self {
+            wait,
+            ..self.clone()
+        }
+    }
+
+    /// Returns the same host for clean-up, which ignores an interruption and waits for no boot.
+    pub fn for_clean_up(&self) -> Self {
+        Self {
+            remote: self.remote.uninterrupted(),
+            ..self.with_wait(Wait::none())
+        }
+    }
+
+    /// Makes sure that a runner is ready for the next command.
+    pub async fn connect(&self) -> Result<()> {
+        Lease::new(self).await.map(drop)
+    }
+
+    /// Ends the runners that are kept for this instance's next command.
+    pub fn disconnect(&self) {
+        self.remote.runners.forget(&self.instance);
+    }
+
+    /// Runs the command once, and returns its exit status, which is 128 + n after signal n.
+    ///
+    /// An error's [`effect`](Error::effect) says whether the command ran.
+    pub async fn run(&self, command: &Command, streams: Streams<'_>) -> Result<u8> {
+        self.run_until(command, streams, pending()).await
+    }
+
+    /// Like [`run`](Self::run), but when `cancel` gives an error, the command's process group is
+    /// ended and that error is returned.
+    pub async fn run_until(
+        &self,
+        command: &Command,
+        streams: Streams<'_>,
+        cancel: impl Future<Output = Error> + Send,
+    ) -> Result<u8> {
+        let mut cancel = pin!(cancel);
+        let lease = tokio::select! {
+            lease = Lease::new(self) => lease,
+            error = &mut cancel => Err(error),
+        };
+        let mut lease = lease.map_err(never_started)?;
+        lease.run(command, streams, cancel).await
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        self.remote.context()
+    }
+}

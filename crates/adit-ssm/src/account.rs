@@ -1,0 +1,110 @@
+//! One AWS account and region, as the front ends use it.
+
+use std::sync::Arc;
+
+use adit_aws::Aws;
+use adit_core::{Result, SharedReporter};
+use adit_remote::{Context, InstanceId, Remote, Target, Wait};
+
+use crate::aws::Client;
+use crate::{Instance, Presence, Sessions, Settings, lookup};
+
+/// An account's instances, and the [`Remote`] that reaches them. Clones share their sessions.
+///
+/// Call [`shutdown`](Self::shutdown) before the process exits.
+#[derive(Clone)]
+pub struct Account {
+    pub(crate) client: Arc<Client>,
+    sessions: Sessions,
+    remote: Remote,
+}
+
+impl Account {
+    /// Checks the settings. Nothing is asked of AWS yet.
+    pub fn new(aws: Aws, settings: Settings, reporter: SharedReporter) -> Result<Self> {
+        settings.validate()?;
+        let client = Arc::new(Client::new(aws));
+        let sessions = Sessions::new(client.clone(), settings);
+        let remote = Remote::new(Arc::new(sessions.clone()), reporter);
+        Ok(Self {
+            client,
+            sessions,
+            remote,
+        })
+    }
+
+    /// Returns the same account with another listener for progress and warnings.
+    pub fn reporting_to(&self, reporter: SharedReporter) -> Self {
+        Self {
+            remote: self.remote.reporting_to(reporter),
+            ..self.clone()
+        }
+    }
+
+    /// Returns the credentials and the region.
+    pub fn aws(&self) -> &Aws {
+        &self.client.aws
+    }
+
+    /// Returns the way to commands, files and tunnels.
+    pub fn remote(&self) -> &Remote {
+        &self.remote
+    }
+
+    /// Returns the way to bare sessions.
+    pub fn sessions(&self) -> &Sessions {
+        &self.sessions
+    }
+
+    /// Returns the context in which its work is reported and interrupted.
+    pub fn context(&self) -> &Context {
+        self.remote.context()
+    }
+
+    /// Lists the registered instances that match, by id. AWS leaves out those that are stopped.
+    pub async fn instances(&self, target: Option<&Target>) -> Result<Vec<Instance>> {
+        self.client.describe(target).await
+    }
+
+    /// Lists instances with their Name tags, which take another call and another permission.
+    pub async fn named_instances(&self, target: Option<&Target>) -> Result<Vec<Instance>> {
+        let only = match target {
+            Some(Target::Id(id)) => Some(id),
+            _ => None,
+        };
+        let (instances, names) = tokio::join!(self.instances(target), self.client.names(only));
+        let mut instances = instances?;
+        match names {
+            Ok(mut names) => {
+                for instance in &mut instances {
+                    instance.name = names.remove(instance.id.as_str()).or(instance.name.take());
+                }
+            }
+            Err(error) => self.context().warn(&error.context("names are left out")),
+        }
+        Ok(instances)
+    }
+
+    /// Finds every instance that `target` names, of which there must be one at least.
+    pub async fn resolve_all(&self, target: &Target, wait: Wait) -> Result<Vec<InstanceId>> {
+        let mut instances = lookup::all(&*self.client, target, wait, self.context()).await?;
+        instances.sort();
+        Ok(instances)
+    }
+
+    /// Asks whether an instance is running, stopped or gone.
+    pub async fn presence(&self, instance: &InstanceId) -> Result<Presence> {
+        self.client.presence(instance).await
+    }
+
+    /// Returns the content of a document, which is JSON.
+    pub async fn document(&self, name: &str) -> Result<serde_json::Value> {
+        self.client.document(name).await
+    }
+
+    /// Interrupts all work, ends every session, and returns when AWS has been told.
+    pub async fn shutdown(&self) {
+        self.context().interrupt();
+        self.sessions.shutdown(self.context()).await;
+    }
+}

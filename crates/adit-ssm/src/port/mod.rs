@@ -1,0 +1,29 @@
+//! TCP connections through port sessions.
+//!
+//! A session carries one connection as it is ([`whole`]) or many in smux frames ([`Mux`]). A
+//! route's sessions are kept in a pool, which grows under load.
+
+mod mux;
+mod pool;
+mod stream;
+mod whole;
+
+use adit_core::{Cause, Error, ErrorKind};
+
+pub use self::mux::Mux;
+pub(crate) use self::pool::Pool;
+pub use self::whole::whole;
+
+/// The document that forwards many connections to a port of the instance.
+pub const PORT_DOCUMENT: &str = "AWS-StartPortForwardingSession";
+const REMOTE_HOST_DOCUMENT: &str = "AWS-StartPortForwardingSessionToRemoteHost";
+const SSH_DOCUMENT: &str = "AWS-StartSSHSession";
+
+fn refusal(destination: &str) -> Error {
+    Error::new(
+        ErrorKind::Unreachable,
+        format!("the instance could not connect to {destination}"),
+    )
+    .with_cause(Cause::Refused)
+    .hint("Check that something listens there, and that security groups let the instance reach it.")
+}

@@ -1,0 +1,127 @@
+//! Joining this terminal, or whatever stands in for one, to a process on an instance.
+
+use std::convert::Infallible;
+use std::io::{self, IsTerminal};
+
+use adit_core::{Error, ErrorKind, Result};
+use adit_remote::transport::{Process, ProcessEvent, ProcessInput};
+use bytes::Bytes;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// What the official plugin reports where there is no terminal.
+const PRETEND_SIZE: (u16, u16) = (300, 100);
+
+/// What is done with the keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keyboard {
+    /// All are passed on as they are.
+    Verbatim,
+    /// `~.` after a newline disconnects, as in ssh, and the end of input is a Ctrl-D.
+    LikeSsh,
+}
+
+/// How a process ended.
+pub struct End {
+    /// The exit code, if the session reports one.
+    pub code: Option<u8>,
+    /// The service's reason, which is often empty.
+    pub reason: String,
+}
+
+/// Passes on keys and shows output until the process ends. The terminal is restored however this
+/// ends, also when it is dropped.
+pub async fn attach(process: Process, keyboard: Keyboard) -> Result<End> {
+    let Process {
+        input, mut output, ..
+    } = process;
+    let _restore = Saved::now().inspect(Saved::make_raw);
+    let show_output = async {
+        let mut code = None;
+        let mut stdout = tokio::io::stdout();
+        let mut stderr = tokio::io::stderr();
+        loop {
+            match output.next().await? {
+                ProcessEvent::Stdout(data) => show(&mut stdout, &data).await?,
+                ProcessEvent::Stderr(data) => show(&mut stderr, &data).await?,
+                ProcessEvent::Exited(exited) => code = Some(exited),
+                ProcessEvent::Closed(reason) => return Ok(End { code, reason }),
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        Err(error) = follow_size(&*input) => Err(error),
+        () = pass_keys(&*input, keyboard) => Err(Error::new(ErrorKind::Interrupted, "disconnected")),
+        end = show_output => end,
+    }
+}
+
+async fn show(stream: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> Result<()> {
+    stream
+        .write_all(data)
+        .await
+        .and(stream.flush().await)
+        .map_err(|error| Error::caused("cannot write the session's output", &error))
+}
+
+async fn follow_size(input: &dyn ProcessInput) -> Result<Infallible> {
+    let mut changes = signal(SignalKind::window_change())
+        .map_err(|error| Error::caused("cannot follow the window's size", &error))?;
+    loop {
+        let size = tcgetwinsize(io::stdout())
+            .or_else(|_| tcgetwinsize(io::stdin()))
+            .ok()
+            .filter(|size| size.ws_col > 0);
+        let (columns, rows) = size.map_or(PRETEND_SIZE, |size| (size.ws_col, size.ws_row));
+        input.resize(columns, rows).await;
+        changes.recv().await;
+    }
+}
+
+/// Returns when the user asks to disconnect.
+async fn pass_keys(input: &dyn ProcessInput, keyboard: Keyboard) {
+    let has_escape = keyboard == Keyboard::LikeSsh && io::stdin().is_terminal();
+    let mut stdin = tokio::io::stdin();
+    let mut buffer = [0; 1024];
+    let mut last = [b'\r'; 3];
+    while let Ok(count @ 1..) = stdin.read(&mut buffer).await {
+        for &key in &buffer[..count] {
+            last = [last[1], last[2], key];
+            if has_escape && last == *b"\r~." {
+                return;
+            }
+        }
+        input.send(Bytes::copy_from_slice(&buffer[..count])).await;
+    }
+    // Once is not enough: a shell that is still starting, or a program that it runs, may take it.
+    loop {
+        if keyboard == Keyboard::LikeSsh {
+            input.send(Bytes::from_static(b"\x04")).await;
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+}
+
+/// The terminal's settings, which dropping this puts back.
+pub struct Saved(Termios);
+
+impl Saved {
+    /// Saves them, if stdin is a terminal.
+    pub fn now() -> Option<Self> {
+        tcgetattr(io::stdin()).ok().map(Self)
+    }
+
+    fn make_raw(&self) {
+        let mut raw = self.0.clone();
+        raw.make_raw();
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &raw);
+    }
+}
+
+impl Drop for Saved {
+    fn drop(&mut self) {
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
