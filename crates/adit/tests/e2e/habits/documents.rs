@@ -115,3 +115,44 @@ fn a_document_that_cannot_run_adit_is_explained() {
         exec.run().exits_with(255).says(cause);
     }
 }
+
+#[test]
+fn the_environment_gives_the_defaults_of_the_reason_and_the_document() {
+    let (mut home, aws) = aws::start();
+    let document = json!({
+        "sessionType": "InteractiveCommands",
+        "parameters": {"command": {"type": "String"}},
+        "properties": {"linux": {"commands": "{{ command }}"}},
+    });
+    for name in ["default", "given"] {
+        aws.add_document(name, document.clone());
+    }
+    home.set_env("ADIT_REASON", "default")
+        .set_env("ADIT_COMMAND_DOCUMENT", "default");
+    let assert_started_with = |expected: &str| {
+        let mut requests = aws.requests().into_iter();
+        let start = requests.rfind(|request| request.action == "ssm:StartSession");
+        let parameters = start.unwrap().parameters;
+        assert_eq!(parameters["DocumentName"], expected);
+        let reason = parameters["Reason"].as_str().unwrap_or_default();
+        assert!(reason.contains(expected), "{parameters}");
+    };
+
+    let given_flags = ["--reason=given", "--command-document=given"];
+    let given_arguments = "reason = \"given\"\ncommand_document = \"given\"";
+    for (expected, flags, arguments) in [
+        ("default", &[][..], ""),
+        ("given", &given_flags, given_arguments),
+    ] {
+        let configuration = format!(
+            "provider \"adit\" {{\n{arguments}\n}}\n\
+             resource \"adit_exec\" \"it\" {{\ntarget = \"web-1\"\nscript = \"true\"\n}}"
+        );
+        let workspace = Workspace::new(&home, Core::Terraform, &configuration);
+        workspace.apply().succeeds();
+        assert_started_with(expected);
+        let exec = home.adit(["exec", "web-1"]).args(flags);
+        exec.args(["--", "true"]).run().succeeds();
+        assert_started_with(expected);
+    }
+}

@@ -2,3 +2,9 @@
 
 mod controls;
 mod documents;
+mod first_sessions;
+mod repeated_frames;
+mod run_command;
+mod sockets;
+mod tunnels;
+mod userlands;
