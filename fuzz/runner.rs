@@ -1,6 +1,6 @@
 #![no_main]
 
-// By its path, because its crate would bring the whole AWS SDK.
+// By its path, because the module is private to its crate.
 #[path = "../crates/adit-remote/src/runner/wire.rs"]
 mod wire;
 

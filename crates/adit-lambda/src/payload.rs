@@ -20,8 +20,6 @@ pub struct Payload {
 impl Payload {
     /// Lambda's limit in bytes for a call that waits for its result.
     pub const MAX_SIZE: usize = 6 << 20;
-    /// The same as [`Self::MAX_SIZE`].
-    pub const LARGEST: usize = Self::MAX_SIZE;
 
     /// Checks that the text is JSON within Lambda's limit. Blank text stands for `{}`.
     pub fn new(json: &str) -> Result<Self> {

@@ -38,6 +38,11 @@ impl Context {
         self.interrupted.cancel();
     }
 
+    /// Returns whether the user has asked to stop.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.is_cancelled()
+    }
+
     /// Waits for an interruption, and returns the error that reports it.
     pub async fn interruption(&self) -> Error {
         self.interrupted.cancelled().await;

@@ -73,7 +73,8 @@ impl Host {
         lease.run(command, streams, cancel).await
     }
 
-    pub(crate) fn context(&self) -> &Context {
+    /// Returns the context in which its work is reported and interrupted.
+    pub fn context(&self) -> &Context {
         self.remote.context()
     }
 }

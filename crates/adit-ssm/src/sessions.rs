@@ -69,6 +69,11 @@ impl Sessions {
         session
     }
 
+    /// Calls TerminateSession now. Dropping a session does that too, but tells nobody how it went.
+    pub async fn terminate(&self, session_id: &str) -> Result<()> {
+        self.api().terminate(session_id).await
+    }
+
     /// Waits until the account's quota allows another start.
     pub(crate) async fn slot(&self) -> Slot {
         self.0.pace.slot().await

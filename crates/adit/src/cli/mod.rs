@@ -12,6 +12,7 @@ mod invoke;
 mod ls;
 mod proxy;
 mod rotate;
+mod selftest;
 mod session_args;
 mod shell;
 mod tunnel;
@@ -51,6 +52,7 @@ enum Command {
     Invoke(invoke::Args),
     Rotate(rotate::Args),
     Doctor(doctor::Args),
+    Selftest(selftest::Args),
     Generate(generate::Args),
 }
 
@@ -67,6 +69,7 @@ impl Command {
             Self::Invoke(args) => Box::pin(args.run(console)).await,
             Self::Rotate(args) => Box::pin(args.run(console)).await,
             Self::Doctor(args) => Box::pin(args.run(console)).await,
+            Self::Selftest(args) => Box::pin(args.run(console)).await,
             Self::Generate(args) => args.run(console),
         }
     }

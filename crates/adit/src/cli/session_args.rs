@@ -56,33 +56,42 @@ impl SessionArgs {
         Account::new(self.aws.load().await?, self.settings(), console.clone())
     }
 
-    /// Runs `work` until it ends or a signal comes. However it ends, every session is ended after it.
+    /// Loads the account, and has [`supervise`] run `work` on it.
     pub async fn supervise(
         &self,
         console: &Arc<Console>,
         on_signal: OnSignal,
         work: impl AsyncFnOnce(&Account) -> Result<Exit>,
     ) -> Result<Exit> {
-        let account = self.account(console).await?;
-        let mut signals = StopSignals::listen()?;
-        let mut work = Box::pin(work(&account));
-        let outcome = tokio::select! {
-            outcome = &mut work => outcome,
-            stop = signals.next() => {
-                account.context().interrupt();
-                if matches!(on_signal, OnSignal::Interrupt) {
-                    tokio::select! {
-                        outcome = &mut work => show_unless_expected(outcome, console),
-                        _ = signals.next() => {}
-                    }
-                }
-                Ok(stop.into())
-            }
-        };
-        drop(work);
-        account.shutdown().await;
-        outcome
+        supervise(self.account(console).await?, console, on_signal, work).await
     }
+}
+
+/// Runs `work` until it ends or a signal comes. However it ends, every session is ended after it.
+pub async fn supervise(
+    account: Account,
+    console: &Console,
+    on_signal: OnSignal,
+    work: impl AsyncFnOnce(&Account) -> Result<Exit>,
+) -> Result<Exit> {
+    let mut signals = StopSignals::listen()?;
+    let mut work = Box::pin(work(&account));
+    let outcome = tokio::select! {
+        outcome = &mut work => outcome,
+        stop = signals.next() => {
+            account.context().interrupt();
+            if matches!(on_signal, OnSignal::Interrupt) {
+                tokio::select! {
+                    outcome = &mut work => show_unless_expected(outcome, console),
+                    _ = signals.next() => {}
+                }
+            }
+            Ok(stop.into())
+        }
+    };
+    drop(work);
+    account.shutdown().await;
+    outcome
 }
 
 /// Shows how interrupted work ended, if that is more than the user asked for.

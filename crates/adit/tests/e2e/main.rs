@@ -25,6 +25,8 @@ mod provider_tunnel;
 mod renewal;
 mod scripts;
 mod second_opinion;
+mod selftest;
+mod session_log;
 mod shell;
 mod stored;
 mod support;
