@@ -14,6 +14,6 @@ pub mod text;
 
 pub use backoff::Backoff;
 pub use error::{Cause, Effect, Error, ErrorKind, Result, chain};
-pub use mask::Masker;
+pub use mask::{MaskedLines, Masker};
 pub use report::{Reporter, SharedReporter, Silent};
 pub use secrecy::{ExposeSecret, SecretString};

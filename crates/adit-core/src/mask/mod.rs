@@ -1,5 +1,8 @@
 //! Hiding known secrets in text that may repeat them.
 
+mod decode;
+mod lines;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -9,6 +12,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use memchr::memmem;
 
+use self::decode::Decoded;
+pub use self::lines::MaskedLines;
 use crate::Error;
 
 const MASK: &str = "***";
@@ -21,6 +26,10 @@ const MIN_PART_LENGTH: usize = 6;
 /// after 64 or 76 characters.
 const MIN_WRAPPED_LENGTH: usize = 16;
 
+/// The length from which the start of a secret at the end of a line makes that line wait for the
+/// next. Every tenth line would end in a shorter one.
+const MIN_UNFINISHED_LENGTH: usize = 4;
+
 /// The most bytes that escaping, a few levels deep, makes of one byte.
 const MAX_ESCAPE_LENGTH: usize = 16;
 
@@ -32,11 +41,12 @@ const MAX_AUTOMATON_FORM: usize = 1024;
 /// Only the values of a large payload exceed it, and the rest of those are searched for one by one.
 const MAX_AUTOMATON_SIZE: usize = 256 << 10;
 
-/// Replaces secrets by `***`, also where they appear line by line, escaped with backslashes,
-/// percent-encoded or inside base64.
+/// Replaces secrets by `***`, also where they appear line by line, in hexadecimal or base64, or
+/// escaped or quoted for JSON, a URL, a form, HTML or a shell.
 #[derive(Clone, Default)]
 pub struct Masker {
-    /// Every spelling of every secret, with the shortest first.
+    /// Each secret, its lines, its base64 and its hexadecimal, all both as they are and decoded, with
+    /// the shortest first.
     forms: Vec<Vec<u8>>,
     /// How many of `forms`, from the first, go into the automaton.
     automaton_forms: usize,
@@ -72,17 +82,25 @@ impl Masker {
         if trimmed.is_empty() {
             return;
         }
-        self.forms.push(trimmed.into());
-        self.forms.push(percent_encoded(trimmed).into());
-        let (plain, _) = unescaped(trimmed.as_bytes());
-        if !plain.is_empty() {
-            self.forms.push(plain);
-        }
+        self.add_form(trimmed);
         let lines = trimmed.lines().map(|line| line.trim().to_owned());
         let parts = lines
+            .filter(|line| line != trimmed)
             .chain(base64_forms(secret))
-            .filter(|part| part.len() >= MIN_PART_LENGTH);
-        self.forms.extend(parts.map(String::into_bytes));
+            .chain((trimmed.len() >= MIN_PART_LENGTH).then(|| hex::encode(trimmed)));
+        for part in parts.filter(|part| part.len() >= MIN_PART_LENGTH) {
+            self.add_form(&part);
+        }
+    }
+
+    fn add_form(&mut self, form: &str) {
+        self.forms.push(form.into());
+        let decoded = Decoded::new(form.as_bytes()).bytes;
+        // Little is left of a secret that is mostly quotes, and that would match ordinary text.
+        let is_telling = decoded.len() >= MIN_PART_LENGTH || decoded.len() * 2 >= form.len();
+        if is_telling && decoded != form.as_bytes() {
+            self.forms.push(decoded);
+        }
     }
 
     /// Returns whether there is no secret to hide.
@@ -147,26 +165,31 @@ impl Masker {
         for found in self.find(bytes) {
             hidden[found].fill(true);
         }
-        if bytes.contains(&b'\\') {
-            let (plain, starts) = unescaped(bytes);
-            for found in self.find(&plain) {
-                hidden[starts[found.start]..starts[found.end]].fill(true);
-            }
-        }
-        if memchr::memchr2(b'\r', b'\n', bytes).is_some() {
-            let (offsets, joined): (Vec<usize>, Vec<u8>) = bytes
-                .iter()
-                .copied()
-                .enumerate()
-                .filter(|(_, byte)| !b"\r\n".contains(byte))
-                .unzip();
-            for found in self.find(&joined) {
-                if found.len() >= MIN_WRAPPED_LENGTH {
-                    hidden[offsets[found.start]..=offsets[found.end - 1]].fill(true);
-                }
+        let decoded = Decoded::new(bytes);
+        for found in self.find(&decoded.bytes) {
+            let place = decoded.source(found.clone());
+            let is_wrapped = memchr::memchr2(b'\r', b'\n', &bytes[place.clone()]).is_some();
+            if !is_wrapped || found.len() >= MIN_WRAPPED_LENGTH {
+                hidden[place].fill(true);
             }
         }
         hidden
+    }
+
+    /// Returns where a secret may begin that `bytes` end in the middle of.
+    fn unfinished(&self, bytes: &[u8]) -> Option<usize> {
+        if self.is_empty() {
+            return None;
+        }
+        let decoded = Decoded::new(bytes);
+        let text = &decoded.bytes;
+        let start_of = |form: &Vec<u8>| {
+            let first = (text.len() + 1).saturating_sub(form.len());
+            let last = text.len().checked_sub(MIN_UNFINISHED_LENGTH)?;
+            (first..=last).find(|&start| form.starts_with(&text[start..]))
+        };
+        let start = self.forms.iter().filter_map(start_of).min()?;
+        Some(decoded.source(start..text.len()).start)
     }
 
     /// Returns the places where a form occurs in `text`.
@@ -194,70 +217,15 @@ impl fmt::Debug for Masker {
     }
 }
 
-/// Returns the bytes without backslash escapes, however many levels deep, and where each began.
-/// JSON writers and Python each escape other characters, so no list of spellings would be complete.
-fn unescaped(bytes: &[u8]) -> (Vec<u8>, Vec<usize>) {
-    let mut plain = Vec::new();
-    let mut starts = Vec::new();
-    let mut at = 0;
-    let hex = |from: usize, digits: usize| {
-        u16::from_str_radix(str::from_utf8(bytes.get(from..from + digits)?).ok()?, 16).ok()
-    };
-    let after_backslashes = |from: usize| {
-        from + bytes[from..]
-            .iter()
-            .take_while(|&&byte| byte == b'\\')
-            .count()
-    };
-    while let Some(&letter) = bytes.get(after_backslashes(at)) {
-        let start = at;
-        at = after_backslashes(at) + 1;
-        match (letter, hex(at, 2), hex(at, 4)) {
-            _ if at == start + 1 => plain.push(letter),
-            (b'n', ..) => plain.push(b'\n'),
-            (b'r', ..) => plain.push(b'\r'),
-            (b't', ..) => plain.push(b'\t'),
-            (b'x', Some(byte), _) => {
-                plain.push(byte.to_le_bytes()[0]);
-                at += 2;
-            }
-            (b'u', _, Some(unit)) => {
-                let mut units = vec![unit];
-                at += 4;
-                let is_high_surrogate = (0xd800..0xdc00).contains(&unit);
-                if is_high_surrogate && let Some(low) = hex(after_backslashes(at) + 1, 4) {
-                    units.push(low);
-                    at = after_backslashes(at) + 5;
-                }
-                plain.extend(String::from_utf16_lossy(&units).bytes());
-            }
-            _ => plain.push(letter),
-        }
-        starts.resize(plain.len(), start);
-    }
-    starts.push(at);
-    (plain, starts)
-}
-
-fn percent_encoded(text: &str) -> String {
-    let spell = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            char::from(byte).to_string()
-        } else {
-            format!("%{byte:02X}")
-        }
-    };
-    text.bytes().map(spell).collect()
-}
-
 /// Returns the base64 characters that depend on the secret alone, for each of its three possible
-/// offsets.
+/// offsets and in both alphabets.
 fn base64_forms(secret: &str) -> impl Iterator<Item = String> {
-    (0..3).filter_map(move |offset| {
+    let standard = (0..3).filter_map(move |offset| {
         let shifted = [&[0; 2][..offset], secret.as_bytes()].concat();
         let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
         STANDARD_NO_PAD.encode(shifted).get(own).map(str::to_owned)
-    })
+    });
+    standard.flat_map(|form| [form.replace('+', "-").replace('/', "_"), form])
 }
 
 #[cfg(test)]
@@ -293,8 +261,52 @@ mod tests {
             ("p@ss/word", "db://u:p%40ss%2Fword@h", "db://u:***@h"),
             ("{\n  key-line-one\n}", "{ key-line-one }", "{ *** }"),
             ("", "anything", "anything"),
+            ("Zq8!kT(3)/x@L", "=Zq8%21kT%283%29/x%40L&", "=***&"),
+            ("Zq8!kT(3)/x@L", "=Zq8!kT(3)%2fx%40L&", "=***&"),
+            ("correct horse/a+b", "p=correct+horse%2Fa%2Bb", "p=***"),
+            ("100%41/sure", "p=100%252541%252Fsure", "p=***"),
+            ("Zq8'kT3", r"+ false 'Zq8'\''kT3'", "+ false '***'"),
+            ("Zq8'kT3", r#"'Zq8'"'"'kT3' 'Zq8''kT3'"#, "'***' '***'"),
+            ("pä'ss\tword", r"$'p\303\244\'ss\tword'", "$'***'"),
+            ("a<b&c'd\"e", "a&lt;b&amp;c&#39;d&#x22;e;", "***;"),
+            ("hunter22", "68756e74657232320a", "***0a"),
+            ("hunter22", "hun\x1b[01;31m\x1b[Kter22", "***"),
+            ("abc\\def\\", r#""abc\\def\\""#, r#""***\\""#),
+            ("nice-day", r"CORP\nice-day", r"CORP\***"),
+            ("abcd", "ab\ncd", "ab\ncd"),
+            ("'''a", "a '''a", "a ***"),
         ] {
             assert_eq!(masker(&[secret]).mask(text), expected);
+        }
+    }
+
+    #[test]
+    fn hides_random_secrets_under_random_layers_of_escaping() {
+        let percent = |text: &str| -> String {
+            let spell = |byte: u8| match byte {
+                b' ' => "+".to_owned(),
+                _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+                _ => format!("%{byte:02x}"),
+            };
+            text.bytes().map(spell).collect()
+        };
+        let backslashes = |text: &str| text.as_bytes().escape_ascii().to_string();
+        let shell = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let layers: [&dyn Fn(&str) -> String; 3] = [&percent, &backslashes, &shell];
+        let alphabet: Vec<char> = "nxu041aF%\\'\"+ &;#/\té😀".chars().collect();
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..1500 {
+            let middle: String = (0..8).filter_map(|_| random.choice(&alphabet)).collect();
+            let secret = format!("KEY{middle}KEY");
+            let mut text = secret.clone();
+            for _ in 0..random.usize(1..=3) {
+                text = layers[random.usize(..layers.len())](&text);
+            }
+            let masked = masker(&[&secret]).mask(&text);
+            assert!(
+                !masked.contains("KEY"),
+                "{secret:?} as {text} gave {masked}"
+            );
         }
     }
 
