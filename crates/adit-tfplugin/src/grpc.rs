@@ -51,7 +51,16 @@ pub(crate) async fn route<P: Provider>(
         "ReadResource" => unary(request, |message| server.refresh(message)).await,
         "PlanResourceChange" => unary(request, |message| server.plan(message)).await,
         "ApplyResourceChange" => unary(request, |message| server.apply(message)).await,
-        "ImportResourceState" => unary(request, |Empty {}| ready(Server::<P>::import())).await,
+        "ImportResourceState" => unary(request, |message| server.import(message)).await,
+        "MoveResourceState" => unary(request, |message| ready(server.move_state(message))).await,
+        "ValidateActionConfig" => {
+            unary(request, |message| ready(server.validate_action(&message))).await
+        }
+        "PlanAction" => unary(request, |message| ready(server.plan_action(&message))).await,
+        "InvokeAction" => match receive(request).await {
+            Ok(message) => respond(server.invoke_action(message)),
+            Err(status) => status.into_http(),
+        },
         "ReadDataSource" => unary(request, |message| server.read_data_source(message)).await,
         "OpenEphemeralResource" => unary(request, |message| server.open(message)).await,
         "CloseEphemeralResource" => unary(request, |message| server.close(message)).await,
@@ -84,17 +93,24 @@ where
     R: prost::Message + 'static,
     F: Future<Output = R>,
 {
-    let mut codec = ProstCodec::<R, Q>::new();
+    match receive(request).await {
+        Ok(message) => respond(stream::iter([handle(message).await])),
+        Err(status) => status.into_http(),
+    }
+}
+
+/// Decodes a call's one request.
+async fn receive<Q>(request: http::Request<Incoming>) -> Result<Q, Status>
+where
+    Q: prost::Message + Default + 'static,
+{
     let mut messages = Streaming::new_request(
-        codec.decoder(),
+        ProstCodec::<Empty, Q>::new().decoder(),
         request.into_body(),
         None,
         Some(MAX_MESSAGE_SIZE),
     );
-    match messages.message().await {
-        Ok(message) => respond(stream::iter([handle(message.unwrap_or_default()).await])),
-        Err(status) => status.into_http(),
-    }
+    Ok(messages.message().await?.unwrap_or_default())
 }
 
 /// Builds a response that carries `replies` and ends when they do.

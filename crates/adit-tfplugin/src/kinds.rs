@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Block, Diagnostic, Warnings};
+use crate::{Block, Diagnostic, Progress, Warnings};
 
 /// The state that a provider's types share. Terraform starts the provider anew for each phase, so
 /// nothing in it lasts from plan to apply.
@@ -18,6 +18,11 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Takes the `provider` block. During a plan, parts of it may be unknown.
     fn configure(&self, config: Self::Config) -> Result<(), Diagnostic>;
+
+    /// Returns an error if an ephemeral resource may not leave its results unknown in this run.
+    fn check_unknown_results(&self) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 
     /// Says that the user has interrupted the run. Calls in flight should return soon, with their
     /// outcome.
@@ -33,6 +38,8 @@ pub struct Call<P> {
     pub provider: Arc<P>,
     /// The warnings that the operation's reply will carry.
     pub warnings: Warnings,
+    /// The lines that Terraform shows at once, which it does only for an action.
+    pub progress: Progress,
 }
 
 /// A managed resource. Its write-only arguments are filled in for `create` and `redo`, and blanked
@@ -61,6 +68,50 @@ pub trait Resource<P>: Block {
     /// is part of planning, so it must change nothing remote.
     fn is_due(&self, _prior: &Self, _private: &Self::Private) -> impl Future<Output = bool> + Send {
         async { false }
+    }
+
+    /// Returns whether the change of a `redo` or `replace` argument only spells the same thing in
+    /// another way, so that it needs no work.
+    fn ignores_change(&self, _argument: &str, _prior: &Self) -> bool {
+        false
+    }
+
+    /// Completes a plan: sets the results that are known already, warns, or refuses. It must change
+    /// nothing remote.
+    ///
+    /// If there is work, the results arrive unknown. Terraform plans again just before the apply,
+    /// and a result that was known the first time must then be the same.
+    fn plan(
+        &mut self,
+        _outlook: &Outlook<'_, Self, Self::Private>,
+        _call: &Call<P>,
+    ) -> impl Future<Output = Result<(), Diagnostic>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Returns the state that takes over from a resource of another type, for a `moved` block.
+    ///
+    /// The new configuration is not known, and the provider may not be configured. The next plan
+    /// shows each argument that is left null as a change.
+    fn moved_from(
+        source_type: &str,
+        _state: &serde_json::Value,
+        _call: &Call<P>,
+    ) -> Result<Self, Diagnostic> {
+        Err(Diagnostic::error(
+            format!("{source_type} cannot be moved to {}", Self::NAME),
+            "Take the old resource out of the state with a `removed` block instead.",
+        ))
+    }
+
+    /// Returns the state of the existing object that `id` names.
+    fn import(_id: &str, _call: &Call<P>) -> impl Future<Output = Result<Self, Diagnostic>> + Send {
+        async {
+            Err(Diagnostic::error(
+                "This resource cannot be imported",
+                "It stands for work that was done, not for an object. Declare it, and apply.",
+            ))
+        }
     }
 
     /// Returns whether a change of a `replace` argument goes to `redo` instead. `create` is never
@@ -102,6 +153,22 @@ pub trait Resource<P>: Block {
     ) -> impl Future<Output = Result<(), Diagnostic>> + Send {
         async { Ok(()) }
     }
+}
+
+/// What a plan has found out, for [`Resource::plan`].
+pub struct Outlook<'a, T, Private> {
+    /// The state before the change, unless the resource is to be created.
+    pub prior: Option<&'a T>,
+    /// The private data of that state.
+    pub private: &'a Private,
+    /// The `redo` and `replace` arguments that have changed, or are not known yet.
+    pub changed: &'a [&'static str],
+    /// Whether the apply will call `create` or `redo`.
+    pub has_work: bool,
+    /// Whether the resource is to be destroyed, and another planned in its place.
+    pub is_replaced: bool,
+    /// Whether all of the configuration is known.
+    pub is_known: bool,
 }
 
 /// A failure of [`Resource::create`], by what Terraform is to record.

@@ -6,7 +6,10 @@ use std::marker::PhantomData;
 use futures_util::future::BoxFuture;
 
 use crate::value::Value;
-use crate::{Attribute, Call, CreateError, Diagnostic, Found, Resource, Schema};
+use crate::{Call, CreateError, Diagnostic, Found, Outlook, Resource, Schema};
+
+/// Stands before the private data of a plan whose apply has work to do. It is never stored.
+const HAS_WORK: &[u8] = b"work:";
 
 /// A resource's state before a change, the state that is proposed or planned, and its
 /// configuration.
@@ -28,6 +31,7 @@ pub(crate) struct Stored {
 pub(crate) struct Plan {
     pub state: Value,
     pub replaced_by: Vec<&'static str>,
+    pub private: Vec<u8>,
 }
 
 /// A [`Resource`] without its type.
@@ -42,7 +46,22 @@ pub(crate) trait AnyResource<P>: Send + Sync {
         private: Vec<u8>,
         call: &'a Call<P>,
     ) -> BoxFuture<'a, Result<Stored, Diagnostic>>;
-    fn plan<'a>(&self, change: Change, provider: &'a P) -> BoxFuture<'a, Result<Plan, Diagnostic>>;
+    fn plan<'a>(
+        &self,
+        change: Change,
+        call: &'a Call<P>,
+    ) -> BoxFuture<'a, Result<Plan, Diagnostic>>;
+    fn moved_from(
+        &self,
+        source_type: &str,
+        state: &serde_json::Value,
+        call: &Call<P>,
+    ) -> Result<Value, Diagnostic>;
+    fn import<'a>(
+        &self,
+        id: &'a str,
+        call: &'a Call<P>,
+    ) -> BoxFuture<'a, Result<Value, Diagnostic>>;
     /// Creates, updates or deletes the resource. After an error the prior state stands.
     fn apply<'a>(
         &self,
@@ -108,51 +127,27 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
 
     fn plan<'a>(
         &self,
-        Change {
-            prior,
-            mut next,
-            config,
-            private,
-        }: Change,
-        provider: &'a P,
+        change: Change,
+        call: &'a Call<P>,
     ) -> BoxFuture<'a, Result<Plan, Diagnostic>> {
-        Box::pin(async move {
-            if config != Value::Null && !config.has_unknown() {
-                T::from_value(config)?.check_among_others(provider)?;
-            }
-            let schema = T::schema();
-            let changed = |flag: fn(&Attribute) -> bool| -> Vec<_> {
-                schema
-                    .names(flag)
-                    .filter(|name| {
-                        prior != Value::Null && !next.get(name).means_same(prior.get(name))
-                    })
-                    .collect()
-            };
-            let mut replaced_by = changed(|attribute| attribute.replace);
-            let has_work = prior == Value::Null
-                || next == Value::Null
-                || !replaced_by.is_empty()
-                || !changed(|attribute| attribute.redo).is_empty()
-                || T::from_value(next.clone())?
-                    .is_due(&T::from_value(prior)?, &read_private(&private)?)
-                    .await;
-            if next != Value::Null && T::from_value(next.clone())?.replaces_itself() {
-                replaced_by.clear();
-            }
-            if has_work {
-                for name in schema.names(Attribute::is_result) {
-                    next.set(name, Value::Unknown);
-                }
-            }
-            for name in schema.names(|attribute| attribute.write_only) {
-                next.set(name, Value::Null);
-            }
-            Ok(Plan {
-                state: next,
-                replaced_by,
-            })
-        })
+        Box::pin(plan::<P, T>(change, call))
+    }
+
+    fn moved_from(
+        &self,
+        source_type: &str,
+        state: &serde_json::Value,
+        call: &Call<P>,
+    ) -> Result<Value, Diagnostic> {
+        Ok(T::moved_from(source_type, state, call)?.to_value())
+    }
+
+    fn import<'a>(
+        &self,
+        id: &'a str,
+        call: &'a Call<P>,
+    ) -> BoxFuture<'a, Result<Value, Diagnostic>> {
+        Box::pin(async move { Ok(T::import(id, call).await?.to_value()) })
     }
 
     fn apply<'a>(
@@ -172,8 +167,7 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
                     .await?;
                 return Ok(nothing());
             }
-            // The plan left the results unknown exactly when there is work to do.
-            let has_work = next.has_unknown();
+            let has_work = private.starts_with(HAS_WORK);
             for name in T::schema().names(|attribute| attribute.write_only) {
                 next.set(name, config.get(name).clone());
             }
@@ -197,6 +191,87 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
             Ok(stored(&resource, &private, None))
         })
     }
+}
+
+/// Decides whether a change means work, and which results are known before it.
+async fn plan<P, T: Resource<P>>(change: Change, call: &Call<P>) -> Result<Plan, Diagnostic> {
+    if change.next == Value::Null {
+        return Ok(Plan {
+            state: Value::Null,
+            replaced_by: Vec::new(),
+            private: change.private,
+        });
+    }
+    let is_known = !change.config.has_unknown();
+    if is_known {
+        T::from_value(change.config)?.check_among_others(&call.provider)?;
+    }
+    let schema = T::schema();
+    let proposed = T::from_value(change.next.clone())?;
+    let private = read_private(&change.private)?;
+    let prior = match change.prior {
+        Value::Null => None,
+        _ => Some(T::from_value(change.prior.clone())?),
+    };
+    let mut changed = Vec::new();
+    let mut has_work = true;
+    if let Some(prior) = &prior {
+        changed = schema
+            .names(|attribute| attribute.redo || attribute.replace)
+            .filter(|name| !change.next.get(name).means_same(change.prior.get(name)))
+            .filter(|name| !proposed.ignores_change(name, prior))
+            .collect();
+        has_work = !changed.is_empty() || proposed.is_due(prior, &private).await;
+    }
+    // State that was moved in from another type has no value yet that could be replaced.
+    let replaced_by: Vec<_> = schema
+        .names(|attribute| attribute.replace && !proposed.replaces_itself())
+        .filter(|name| changed.contains(name))
+        .filter(|name| !is_unrecorded(&schema, &change.prior, name))
+        .collect();
+
+    let forget_results = |state: &mut Value| {
+        for name in schema.names(|attribute| attribute.is_result() && has_work) {
+            state.set(name, Value::Unknown);
+        }
+    };
+    let mut state = change.next;
+    forget_results(&mut state);
+    let mut resource = T::from_value(state)?;
+    let outlook = Outlook {
+        prior: prior.as_ref(),
+        private: &private,
+        changed: &changed,
+        has_work,
+        is_replaced: !replaced_by.is_empty(),
+        is_known,
+    };
+    resource.plan(&outlook, call).await?;
+    let mut state = resource.to_value();
+    for name in schema.names(|attribute| attribute.write_only) {
+        state.set(name, Value::Null);
+    }
+    // Terraform applies nothing unless it sees a difference.
+    if state == change.prior {
+        forget_results(&mut state);
+    }
+    let mark = if has_work { HAS_WORK } else { &[] };
+    Ok(Plan {
+        state,
+        replaced_by,
+        private: [mark, unmarked(&change.private)].concat(),
+    })
+}
+
+/// Returns whether `state` lacks an argument that every configuration gives.
+fn is_unrecorded(schema: &Schema, state: &Value, name: &str) -> bool {
+    let mut required = schema.names(|attribute| attribute.required);
+    *state.get(name) == Value::Null && required.any(|other| other == name)
+}
+
+/// Returns private data as it is stored, without the mark that a plan may have put before it.
+pub(crate) fn unmarked(private: &[u8]) -> &[u8] {
+    private.strip_prefix(HAS_WORK).unwrap_or(private)
 }
 
 fn stored<T: crate::Block>(
@@ -226,6 +301,7 @@ fn nothing() -> Stored {
 }
 
 fn read_private<T: Default + serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Diagnostic> {
+    let bytes = unmarked(bytes);
     if bytes.is_empty() || bytes == b"null" {
         return Ok(T::default());
     }

@@ -5,14 +5,17 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures_util::Stream;
 use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
+use crate::action::{self, AnyAction};
 use crate::messages::{self as wire, decode};
-use crate::resource::{AnyResource, Change, Erased, Stored};
+use crate::resource::{AnyResource, Change, Erased, Stored, unmarked};
 use crate::value::Value;
 use crate::{
-    Block, Call, DataSource, Diagnostic, Ephemeral, Provider, Resource, Schema, Typed, Warnings,
+    Action, Block, Call, DataSource, Diagnostic, Ephemeral, Progress, Provider, Resource, Schema,
+    Typed, Warnings,
 };
 
 /// The kind of block that a type is declared with.
@@ -24,6 +27,8 @@ pub enum Kind {
     DataSource,
     /// An `ephemeral` block.
     Ephemeral,
+    /// An `action` block.
+    Action,
 }
 
 /// A provider with its types. Add the types, and then call [`serve`](Self::serve).
@@ -31,6 +36,7 @@ pub struct Server<P> {
     pub(crate) provider: Arc<P>,
     resources: BTreeMap<&'static str, Box<dyn AnyResource<P>>>,
     readers: BTreeMap<(Kind, &'static str), Reader<P>>,
+    actions: BTreeMap<&'static str, AnyAction<P>>,
     /// The ephemerals that are open, with the warnings that they have gathered since.
     open: Mutex<BTreeMap<Vec<u8>, (Closing, Warnings)>>,
     opened: AtomicU64,
@@ -54,6 +60,7 @@ impl<P: Provider> Server<P> {
             provider: Arc::new(provider),
             resources: BTreeMap::new(),
             readers: BTreeMap::new(),
+            actions: BTreeMap::new(),
             open: Mutex::default(),
             opened: AtomicU64::new(0),
         }
@@ -94,6 +101,9 @@ impl<P: Provider> Server<P> {
                     let mut ephemeral = T::from_value(config)?;
                     ephemeral.validate()?;
                     let open = ephemeral.open(call).await?;
+                    if open.is_none() {
+                        call.provider.check_unknown_results()?;
+                    }
                     let mut result = ephemeral.to_value();
                     for name in T::schema().names(|attribute| attribute.computed && open.is_none())
                     {
@@ -112,23 +122,36 @@ impl<P: Provider> Server<P> {
         self
     }
 
+    /// Adds an action type.
+    pub fn action<T: Action<P>>(mut self) -> Self {
+        self.actions.insert(T::NAME, AnyAction::new::<T>());
+        self
+    }
+
     /// Returns the kind, name and schema of every type, from which the manual is made.
     pub fn types(&self) -> impl Iterator<Item = (Kind, &'static str, Schema)> {
         let resources = self
             .resources
             .iter()
             .map(|(name, resource)| (Kind::Resource, *name, resource.schema()));
-        resources.chain(
-            self.readers
-                .iter()
-                .map(|((kind, name), reader)| (*kind, *name, (reader.schema)())),
-        )
+        let readers = self
+            .readers
+            .iter()
+            .map(|((kind, name), reader)| (*kind, *name, (reader.schema)()));
+        let actions = self
+            .actions
+            .iter()
+            .map(|(name, action)| (Kind::Action, *name, (action.schema)()));
+        resources.chain(readers).chain(actions)
     }
 
     /// Answers GetProviderSchema.
     pub(crate) fn schemas(&self) -> wire::GetProviderSchemaResponse {
         let mut response = wire::GetProviderSchemaResponse {
             provider: Some(wire::Schema::new(&P::Config::schema(), 0)),
+            capabilities: Some(wire::ServerCapabilities {
+                move_resource_state: true,
+            }),
             ..Default::default()
         };
         for (kind, name, schema) in self.types() {
@@ -136,6 +159,13 @@ impl<P: Provider> Server<P> {
                 Kind::Resource => (&mut response.resources, self.resources[name].version()),
                 Kind::DataSource => (&mut response.data_sources, 0),
                 Kind::Ephemeral => (&mut response.ephemerals, 0),
+                Kind::Action => {
+                    let schema = Some(wire::Schema::new(&schema, 0));
+                    response
+                        .actions
+                        .insert(name.to_owned(), wire::ActionSchema { schema });
+                    continue;
+                }
             };
             schemas.insert(name.to_owned(), wire::Schema::new(&schema, version));
         }
@@ -255,6 +285,7 @@ impl<P: Provider> Server<P> {
         &self,
         request: wire::PlanResourceChangeRequest,
     ) -> wire::PlanResourceChangeResponse {
+        let call = self.call();
         let outcome = async {
             let resource = self.find_resource(&request.type_name)?;
             let change = Change {
@@ -263,17 +294,19 @@ impl<P: Provider> Server<P> {
                 config: decode(request.config.as_ref())?,
                 private: request.prior_private.clone(),
             };
-            resource.plan(change, &self.provider).await
+            resource.plan(change, &call).await
         };
         let mut response = wire::PlanResourceChangeResponse::default();
-        match outcome.await {
+        let error = match outcome.await {
             Ok(plan) => {
                 response.planned_state = Some((&plan.state).into());
                 response.requires_replace = plan.replaced_by.into_iter().map(Into::into).collect();
+                response.planned_private = plan.private;
+                None
             }
-            Err(error) => response.diagnostics = vec![error.into()],
-        }
-        response.planned_private = request.prior_private;
+            Err(error) => Some(error),
+        };
+        response.diagnostics = diagnostics(&call.warnings, error);
         response
     }
 
@@ -293,8 +326,9 @@ impl<P: Provider> Server<P> {
             };
             resource.apply(change, &call).await
         };
+        let prior_private = unmarked(&request.planned_private).to_vec();
         let (new_state, private, error) =
-            or_prior(outcome.await, request.prior_state, request.planned_private);
+            or_prior(outcome.await, request.prior_state, prior_private);
         wire::ApplyResourceChangeResponse {
             new_state,
             private,
@@ -302,15 +336,79 @@ impl<P: Provider> Server<P> {
         }
     }
 
-    /// Answers ImportResourceState, which no resource supports.
-    pub(crate) fn import() -> wire::ImportResourceStateResponse {
-        let error = Diagnostic::error(
-            "This resource cannot be imported",
-            "It stands for work that was done, not for an object. Declare it, and apply.",
-        );
+    /// Answers ImportResourceState.
+    pub(crate) async fn import(
+        &self,
+        request: wire::ImportResourceStateRequest,
+    ) -> wire::ImportResourceStateResponse {
+        let call = self.call();
+        let outcome = async {
+            let resource = self.find_resource(&request.type_name)?;
+            resource.import(&request.id, &call).await
+        };
+        let outcome = outcome.await;
+        let imported = outcome.iter().map(|state| wire::ImportedResource {
+            type_name: request.type_name.clone(),
+            state: Some(state.into()),
+        });
         wire::ImportResourceStateResponse {
-            diagnostics: vec![error.into()],
+            imported: imported.collect(),
+            diagnostics: diagnostics(&call.warnings, outcome.err()),
         }
+    }
+
+    /// Answers MoveResourceState. The source's provider is not looked at, since Terraform and
+    /// OpenTofu spell it differently.
+    pub(crate) fn move_state(
+        &self,
+        request: wire::MoveResourceStateRequest,
+    ) -> wire::MoveResourceStateResponse {
+        let call = self.call();
+        let outcome = serde_json::from_slice(&request.source_state.unwrap_or_default().json)
+            .map_err(|error| Diagnostic::error("The state cannot be read", error.to_string()))
+            .and_then(|state: serde_json::Value| {
+                let resource = self.find_resource(&request.target_type_name)?;
+                resource.moved_from(&request.source_type_name, &state, &call)
+            });
+        wire::MoveResourceStateResponse {
+            target_state: outcome.as_ref().ok().map(Into::into),
+            diagnostics: diagnostics(&call.warnings, outcome.err()),
+        }
+    }
+
+    /// Answers ValidateActionConfig.
+    pub(crate) fn validate_action(
+        &self,
+        request: &wire::ValidateActionConfigRequest,
+    ) -> wire::ValidateActionConfigResponse {
+        let outcome = self.check_action(&request.type_name, request.config.as_ref());
+        wire::ValidateActionConfigResponse {
+            diagnostics: errors(outcome.err()),
+        }
+    }
+
+    /// Answers PlanAction, which only checks the arguments again now that more of them are known.
+    pub(crate) fn plan_action(
+        &self,
+        request: &wire::PlanActionRequest,
+    ) -> wire::PlanActionResponse {
+        let outcome = self.check_action(&request.type_name, request.config.as_ref());
+        wire::PlanActionResponse {
+            diagnostics: errors(outcome.err()),
+        }
+    }
+
+    /// Answers InvokeAction with the action's progress, and then its outcome.
+    pub(crate) fn invoke_action(
+        &self,
+        request: wire::InvokeActionRequest,
+    ) -> impl Stream<Item = wire::InvokeActionEvent> + use<P> {
+        let invoke = self
+            .find_action(&request.type_name)
+            .map(|action| action.invoke);
+        action::events(self.call(), |call| async move {
+            invoke?(decode(request.config.as_ref())?, &call).await
+        })
     }
 
     /// Answers ReadDataSource.
@@ -395,6 +493,14 @@ impl<P: Provider> Server<P> {
         (reader.validate)(decode(config)?)
     }
 
+    fn check_action(
+        &self,
+        name: &str,
+        config: Option<&wire::DynamicValue>,
+    ) -> Result<(), Diagnostic> {
+        (self.find_action(name)?.validate)(decode(config)?)
+    }
+
     async fn read(
         &self,
         kind: Kind,
@@ -410,6 +516,7 @@ impl<P: Provider> Server<P> {
         Call {
             provider: Arc::clone(&self.provider),
             warnings: Warnings::default(),
+            progress: Progress::default(),
         }
     }
 
@@ -418,6 +525,10 @@ impl<P: Provider> Server<P> {
             .get(name)
             .map(Box::as_ref)
             .ok_or_else(|| unknown_type(name))
+    }
+
+    fn find_action(&self, name: &str) -> Result<&AnyAction<P>, Diagnostic> {
+        self.actions.get(name).ok_or_else(|| unknown_type(name))
     }
 
     fn find_reader(&self, kind: Kind, name: &str) -> Result<&Reader<P>, Diagnostic> {
@@ -453,7 +564,8 @@ fn errors(error: Option<Diagnostic>) -> Vec<wire::Diagnostic> {
     error.into_iter().map(Into::into).collect()
 }
 
-fn diagnostics(warnings: &Warnings, error: Option<Diagnostic>) -> Vec<wire::Diagnostic> {
+/// Returns a call's warnings and its error, for its reply.
+pub(crate) fn diagnostics(warnings: &Warnings, error: Option<Diagnostic>) -> Vec<wire::Diagnostic> {
     warnings
         .take()
         .into_iter()

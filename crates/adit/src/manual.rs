@@ -27,6 +27,7 @@ fn the_manual_is_current() {
             Kind::Resource => ("resources", "Resource"),
             Kind::DataSource => ("data-sources", "Data Source"),
             Kind::Ephemeral => ("ephemeral-resources", "Ephemeral Resource"),
+            Kind::Action => ("actions", "Action"),
         };
         let path = PathBuf::from(format!(
             "docs/{folder}/{}.md",

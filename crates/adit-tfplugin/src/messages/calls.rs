@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use super::{AttributePath, Diagnostic, DynamicValue, Schema};
+use super::{ActionSchema, AttributePath, Diagnostic, DynamicValue, Schema};
 
 /// The schemas of the provider and of all its types.
 #[derive(Clone, Message)]
@@ -15,8 +15,19 @@ pub struct GetProviderSchemaResponse {
     pub resources: BTreeMap<String, Schema>,
     #[prost(btree_map = "string, message", tag = "3")]
     pub data_sources: BTreeMap<String, Schema>,
+    #[prost(message, optional, tag = "6")]
+    pub capabilities: Option<ServerCapabilities>,
     #[prost(btree_map = "string, message", tag = "8")]
     pub ephemerals: BTreeMap<String, Schema>,
+    #[prost(btree_map = "string, message", tag = "11")]
+    pub actions: BTreeMap<String, ActionSchema>,
+}
+
+/// What the provider supports.
+#[derive(Clone, Message)]
+pub struct ServerCapabilities {
+    #[prost(bool, tag = "3")]
+    pub move_resource_state: bool,
 }
 
 /// Asks whether the provider's block is valid.
@@ -207,9 +218,49 @@ pub struct ApplyResourceChangeResponse {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// Why a resource cannot be imported.
+/// Asks for the state of an object that exists already.
+#[derive(Clone, Message)]
+pub struct ImportResourceStateRequest {
+    #[prost(string, tag = "1")]
+    pub type_name: String,
+    #[prost(string, tag = "2")]
+    pub id: String,
+}
+
+/// The imported object, or why there is none.
 #[derive(Clone, Message)]
 pub struct ImportResourceStateResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub imported: Vec<ImportedResource>,
+    #[prost(message, repeated, tag = "2")]
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// The first state of an imported object.
+#[derive(Clone, Message)]
+pub struct ImportedResource {
+    #[prost(string, tag = "1")]
+    pub type_name: String,
+    #[prost(message, optional, tag = "2")]
+    pub state: Option<DynamicValue>,
+}
+
+/// Asks for another type's state to be taken over, for a `moved` block.
+#[derive(Clone, Message)]
+pub struct MoveResourceStateRequest {
+    #[prost(string, tag = "2")]
+    pub source_type_name: String,
+    #[prost(message, optional, tag = "4")]
+    pub source_state: Option<RawState>,
+    #[prost(string, tag = "5")]
+    pub target_type_name: String,
+}
+
+/// The state under the new type.
+#[derive(Clone, Message)]
+pub struct MoveResourceStateResponse {
+    #[prost(message, optional, tag = "1")]
+    pub target_state: Option<DynamicValue>,
     #[prost(message, repeated, tag = "2")]
     pub diagnostics: Vec<Diagnostic>,
 }

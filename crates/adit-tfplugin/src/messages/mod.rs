@@ -1,13 +1,15 @@
 //! The protobuf messages of `tfplugin6.proto`, with only the fields that are used.
 //!
-//! [`calls`] has each call's request and response, [`schema`] has the description of a type, and
-//! this file has the parts that they share.
+//! [`calls`] and [`actions`] have each call's request and response, [`schema`] has the description
+//! of a type, and this file has the parts that they share.
 
+mod actions;
 mod calls;
 mod schema;
 
 use prost::Message;
 
+pub use self::actions::*;
 pub use self::calls::*;
 pub use self::schema::Schema;
 use crate::value::Value;
