@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, check_variable_names, diagnostic, host, login, parse, stored_host,
-    unless_gone, wait,
+    Call, Checked, Diagnose, check_variable_names, diagnostic, host, login, on_unreachable, parse,
+    stored_host, unless_gone, wait,
 };
 
 const KEPT_OUTPUT: usize = 64 << 10;
@@ -40,6 +40,8 @@ block! {
         reboot: bool [optional],
         /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` failed at creation.
         destroy_script: String [optional],
+        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. It counts once it has been applied.
+        on_unreachable: String [optional],
         /// With `false`, creating the resource only records it, to adopt work that was already done. A later change of `target` is then an update, which runs both scripts.
         run_on_create: bool [optional],
         /// The exit codes that count as success. Default `[0]`.
@@ -190,6 +192,7 @@ impl Resource<Adit> for Exec {
     fn validate(&self) -> Checked {
         login(&self.target, &self.user)?;
         wait(&self.wait)?;
+        on_unreachable(&self.on_unreachable)?;
         parse(&self.timeout, "timeout", duration::parse)?;
         check_variable_names(
             self.environment.members().map(|(name, _)| name),
@@ -245,8 +248,15 @@ impl Resource<Adit> for Exec {
             return Ok(());
         };
         let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
-        let Some(host) =
-            unless_gone(call, host, wait(&self.wait)?, "destroy_script was not run").await?
+        let if_unreachable = on_unreachable(&self.on_unreachable)?;
+        let Some(host) = unless_gone(
+            call,
+            host,
+            wait(&self.wait)?,
+            if_unreachable,
+            "run destroy_script",
+        )
+        .await?
         else {
             return Ok(());
         };

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, at_most_one, host, login, parse, reporter, required, stored_host,
-    unless_gone, wait,
+    Call, Checked, Diagnose, at_most_one, host, login, on_unreachable, parse, reporter, required,
+    stored_host, unless_gone, wait,
 };
 
 block! {
@@ -43,6 +43,8 @@ block! {
         detect_drift: bool [optional],
         /// Leave the file there at destroy, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
+        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. It counts once it has been applied.
+        on_unreachable: String [optional],
         /// How long a booting instance is given. Default `"10m"`.
         wait: String [optional],
         /// Where it was written.
@@ -161,6 +163,7 @@ impl Resource<Adit> for File {
         self.remote_path()?;
         self.mode_bits()?;
         wait(&self.wait)?;
+        on_unreachable(&self.on_unreachable)?;
         parse(
             &self.content_env,
             "content_env",
@@ -250,13 +253,13 @@ impl Resource<Adit> for File {
             return Ok(());
         }
         let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
-        let Some(host) =
-            unless_gone(call, host, wait(&self.wait)?, "there is no file to remove").await?
+        let path = required(self.remote_path()?, "path")?;
+        let step = format!("remove {path}");
+        let if_unreachable = on_unreachable(&self.on_unreachable)?;
+        let Some(host) = unless_gone(call, host, wait(&self.wait)?, if_unreachable, &step).await?
         else {
             return Ok(());
         };
-        files::remove(&host, &required(self.remote_path()?, "path")?)
-            .await
-            .diagnose()
+        files::remove(&host, &path).await.diagnose()
     }
 }

@@ -75,7 +75,7 @@ fn a_script_runs_again_only_for_the_arguments_that_say_so(core: Core) {
     workspace
         .destroy()
         .succeeds()
-        .says("is gone from us-east-1, so destroy_script was not run");
+        .says("is gone from us-east-1, so adit did not run destroy_script");
     assert_nothing_left(&home, &aws);
 }
 

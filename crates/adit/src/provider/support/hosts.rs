@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Reporter};
 use adit_remote::{Host, Login, Target, Wait};
-use adit_ssm::{Account, Presence};
+use adit_ssm::Account;
 use adit_tfplugin::Attr;
 
-use super::{Call, Checked, Diagnose, diagnostic, parse, reporter, required};
+use super::{Call, Checked, Diagnose, parse, reporter, required};
 
 /// Returns the account, which reports to this call.
 pub async fn account(call: &Call) -> Checked<Account> {
@@ -42,45 +41,5 @@ pub async fn stored_host(
         id,
         login.and_then(|login| login.user),
         Wait::none(),
-    )))
-}
-
-/// Connects to an instance for a destroy. One that is gone gives a warning and `None`.
-pub async fn unless_gone(
-    call: &Call,
-    host: Option<Host>,
-    wait: Duration,
-    skipped: &str,
-) -> Checked<Option<Host>> {
-    let Some(host) = host else { return Ok(None) };
-    let account = account(call).await?;
-    let id = host.instance();
-    let mut error = Error::failed("");
-    for wait in [Duration::ZERO, wait] {
-        error = match host.with_wait(Wait::new(wait)).connect().await {
-            Ok(()) => return Ok(Some(host)),
-            Err(error) if error.kind() == ErrorKind::Unreachable => error,
-            Err(error) => return Err(diagnostic(&error)),
-        };
-        match account.presence(id).await {
-            Ok(Presence::Gone) => {
-                reporter(call).warn(&Error::failed(format!(
-                    "{id} is gone from {}, so {skipped}",
-                    account.aws().region()
-                )));
-                return Ok(None);
-            }
-            Ok(Presence::Stopped) => {
-                error = Error::failed(format!("{id} is stopped")).hint("Start it.");
-                break;
-            }
-            Ok(Presence::Running) => {}
-            Err(unsure) => {
-                error = error.detail(format!("It may be gone, but {}.", unsure.summary()))
-            }
-        }
-    }
-    Err(diagnostic(&error.hint(
-        "To go on without this step, take the resource out of the state with `terraform state rm`.",
     )))
 }
