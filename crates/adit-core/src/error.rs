@@ -207,6 +207,8 @@ pub enum Cause {
     NoAnswer,
     /// The machine was reached, and could not connect to the destination.
     Refused,
+    /// The machine was reached, and the destination did not answer it, as behind a firewall.
+    Filtered,
     /// A path on the machine does not exist.
     NoSuchFile,
     /// A local port or socket could not be opened.

@@ -73,6 +73,14 @@ impl Forward {
         self.dialer.dial().await
     }
 
+    /// Opens a connection for a protocol that must say whether that worked, as SOCKS must.
+    ///
+    /// A destination that has answered in the last few seconds is taken on trust, which saves a
+    /// round trip. If it has gone since, that shows at the first read.
+    pub async fn open_confirmed(&self) -> Result<Box<dyn Pipe>> {
+        self.dialer.dial_confirmed().await
+    }
+
     /// Opens a connection for a library that would hide why it broke. That becomes a warning.
     pub async fn open_stream(&self) -> Result<DuplexStream> {
         let pipe = self.open().await?;

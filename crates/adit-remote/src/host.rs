@@ -23,6 +23,11 @@ impl Host {
         &self.instance
     }
 
+    /// Returns how many commands it runs at one time, if there is a limit. Further ones wait.
+    pub fn max_processes(&self) -> Option<usize> {
+        self.remote.transport.max_processes(&self.instance)
+    }
+
     /// Returns the same host with another deadline for connecting.
     pub fn with_wait(&self, wait: Wait) -> Self {
         Self {

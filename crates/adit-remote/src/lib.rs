@@ -7,6 +7,7 @@
 mod capture;
 mod command;
 mod context;
+pub mod destinations;
 pub mod files;
 pub mod fleet;
 mod forward;
@@ -27,6 +28,7 @@ mod wait;
 pub use crate::capture::{Capture, Captured};
 pub use crate::command::{Command, Streams, never_started};
 pub use crate::context::Context;
+pub use crate::destinations::Destinations;
 pub use crate::forward::Forward;
 pub use crate::host::Host;
 pub use crate::reboot::reboot;

@@ -42,6 +42,13 @@ pub enum Target {
     Tag { key: String, value: String },
 }
 
+impl Target {
+    /// Returns whether this names containers rather than instances.
+    pub fn is_container(&self) -> bool {
+        matches!(self, Self::Id(id) if id.is_container())
+    }
+}
+
 impl FromStr for Target {
     type Err = Error;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Backoff, Cause, Error, ErrorKind, Result};
-use adit_remote::transport::{Dialer, Launcher};
+use adit_remote::transport::{Dialer, Launcher, MAX_CONTAINER_SESSIONS};
 use adit_remote::{Context, InstanceId, Retries, Route, Target, Transport, Wait};
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::{Api, Refusal};
-use crate::session::{Driver, Pace, Session, Slot, StartRequest, Ticket};
+use crate::session::{Driver, Pace, Place, Places, Purpose, Session, Slot, StartRequest, Ticket};
 use crate::terminal::{self, Gates};
 use crate::{Settings, lookup, port};
 
@@ -30,6 +30,7 @@ struct Shared {
     api: Arc<dyn Api>,
     settings: Settings,
     pace: Pace,
+    places: Places,
     gates: Gates,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -41,6 +42,7 @@ impl Sessions {
             api,
             settings,
             pace: Pace::default(),
+            places: Places::default(),
             gates: Gates::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -57,8 +59,9 @@ impl Sessions {
     /// It waits out throttling, but not a booting instance. The error's cause says whether another
     /// try could succeed: [`Cause::NotConnected`] or [`Cause::NoAnswer`].
     pub async fn start(&self, request: &StartRequest, context: &Context) -> Result<Session> {
+        let place = self.place(&request.instance, Purpose::Other).await?;
         let slot = self.slot().await;
-        self.start_in(slot, request, context).await
+        self.start_in(place, slot, request, context).await
     }
 
     /// Takes over a session that another program started. Its agent has not answered yet.
@@ -74,14 +77,20 @@ impl Sessions {
         self.api().terminate(session_id).await
     }
 
+    /// Waits until the instance has room for another session.
+    pub(crate) async fn place(&self, instance: &InstanceId, purpose: Purpose) -> Result<Place> {
+        self.0.places.take(instance, purpose).await
+    }
+
     /// Waits until the account's quota allows another start.
     pub(crate) async fn slot(&self) -> Slot {
         self.0.pace.slot().await
     }
 
-    /// Like [`start`](Self::start), for a caller that has waited for its slot already.
+    /// Like [`start`](Self::start), for a caller that has waited for its place and slot.
     pub(crate) async fn start_in(
         &self,
+        place: Place,
         mut slot: Slot,
         request: &StartRequest,
         context: &Context,
@@ -90,7 +99,7 @@ impl Sessions {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(8));
         let began = Instant::now();
         let mut session = loop {
-            match self.call_start(slot, request, context).await {
+            match self.call_start(place.clone(), slot, request, context).await {
                 Ok(session) => break session,
                 Err(Refusal::NotConnected) => return Err(self.not_connected(&request.instance)),
                 Err(Refusal::Throttled(_)) if began.elapsed() < THROTTLING_TIMEOUT => {
@@ -115,6 +124,7 @@ impl Sessions {
     /// Makes the call in the session's own task, which ends the session if the caller has gone.
     async fn call_start(
         &self,
+        place: Place,
         _: Slot,
         request: &StartRequest,
         context: &Context,
@@ -134,6 +144,7 @@ impl Sessions {
                     let (session, driver) = Driver::new(&sessions, &request, &ticket, &context);
                     drop(reply.send(Ok(session)));
                     driver.run(ticket).await;
+                    drop(place);
                 }
                 Err(refusal) => drop(reply.send(Err(refusal))),
             }
@@ -229,6 +240,10 @@ impl Transport for Sessions {
 
     fn dialer(&self, route: Route, context: Context) -> Arc<dyn Dialer> {
         Arc::new(port::Pool::new(self.clone(), route, context))
+    }
+
+    fn max_processes(&self, instance: &InstanceId) -> Option<usize> {
+        instance.is_container().then_some(MAX_CONTAINER_SESSIONS)
     }
 
     fn launcher<'a>(&'a self, instance: &'a InstanceId) -> BoxFuture<'a, Box<dyn Launcher>> {

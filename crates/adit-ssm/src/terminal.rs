@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use crate::session::{Output, Receiver, Sender, Session, Slot, StartRequest};
+use crate::session::{Output, Place, Purpose, Receiver, Sender, Session, Slot, StartRequest};
 use crate::{Sessions, Settings};
 
 /// Returns the request that runs a line of shell.
@@ -62,7 +62,7 @@ struct Gate {
 /// What a caller may do once its turn has come.
 enum Turn {
     /// Start a session. The first on its instance holds the gate.
-    Start(Slot, Option<OwnedMutexGuard<Gate>>),
+    Start(Place, Slot, Option<OwnedMutexGuard<Gate>>),
     /// A start failed while this caller stood behind it. Otherwise each in a crowd would wait out
     /// the same silent agent, one after another.
     Failed(Error),
@@ -81,11 +81,22 @@ impl Turn {
         let gate = shared.lock_owned().await;
         if gate.has_answered {
             drop(gate);
-            return Self::Start(sessions.slot().await, None);
+            return Self::admit(sessions, instance, None).await;
         }
         match &gate.last_failure {
             Some((failed_at, error)) if *failed_at > queued_at => Self::Failed(error.clone()),
-            _ => Self::Start(sessions.slot().await, Some(gate)),
+            _ => Self::admit(sessions, instance, Some(gate)).await,
+        }
+    }
+
+    async fn admit(
+        sessions: &Sessions,
+        instance: &InstanceId,
+        gate: Option<OwnedMutexGuard<Gate>>,
+    ) -> Self {
+        match sessions.place(instance, Purpose::Command).await {
+            Ok(place) => Self::Start(place, sessions.slot().await, gate),
+            Err(error) => Self::Failed(error),
         }
     }
 
@@ -95,11 +106,11 @@ impl Turn {
         request: &StartRequest,
         context: &Context,
     ) -> Result<Process> {
-        let (slot, gate) = match self {
-            Self::Start(slot, gate) => (slot, gate),
+        let (place, slot, gate) = match self {
+            Self::Start(place, slot, gate) => (place, slot, gate),
             Self::Failed(error) => return Err(error),
         };
-        let error = match sessions.start_in(slot, request, context).await {
+        let error = match sessions.start_in(place, slot, request, context).await {
             Ok(session) => return Ok(process_behind(session, gate)),
             Err(error) => error,
         };

@@ -8,14 +8,17 @@ use std::time::Duration;
 use adit_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::drive::{self, Work};
 use super::job::Started;
 use super::{Runner, start};
+use crate::transport::Launcher;
 use crate::{Command, Host, InstanceId, Streams, never_started, posix};
 
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+/// The same where processes are few, and an idle runner may keep out a tunnel or another user.
+const SCARCE_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The instance and the user that a runner serves.
 type Owner = (InstanceId, Option<String>);
@@ -31,7 +34,7 @@ pub(crate) struct Pool {
 struct Idle {
     owner: Owner,
     runner: Runner,
-    since: Instant,
+    until: Instant,
 }
 
 impl Pool {
@@ -51,7 +54,7 @@ impl Pool {
         let launcher = tokio::select! {
             biased;
             runner = self.take(host) => return Ok(runner),
-            launcher = host.remote.transport.launcher(&host.instance) => launcher,
+            launcher = launcher(host) => launcher,
         };
         Box::pin(start::start(host, launcher)).await
     }
@@ -72,22 +75,39 @@ impl Pool {
     }
 
     fn give_back(self: &Arc<Self>, host: &Host, runner: Runner) {
+        let timeout = match host.max_processes() {
+            Some(_) => SCARCE_IDLE_TIMEOUT,
+            None => IDLE_TIMEOUT,
+        };
         self.idle.lock().push(Idle {
             owner: owner(host),
             runner,
-            since: Instant::now(),
+            until: Instant::now() + timeout,
         });
         self.returned.notify_waiters();
         let pool = Arc::downgrade(self);
         tokio::spawn(async move {
-            sleep(IDLE_TIMEOUT).await;
+            sleep(timeout).await;
             if let Some(pool) = pool.upgrade() {
-                pool.idle
-                    .lock()
-                    .retain(|idle| idle.since.elapsed() < IDLE_TIMEOUT);
+                pool.idle.lock().retain(|idle| Instant::now() < idle.until);
             }
         });
     }
+}
+
+/// Waits until a process may be started, and says so where others may hold it up for long.
+async fn launcher(host: &Host) -> Box<dyn Launcher> {
+    let mut launcher = host.remote.transport.launcher(&host.instance);
+    if let Some(limit) = host.max_processes() {
+        if let Ok(launcher) = timeout(SCARCE_IDLE_TIMEOUT, &mut launcher).await {
+            return launcher;
+        }
+        host.context().progress(&format!(
+            "waiting for one of the {limit} sessions that {} allows",
+            host.instance
+        ));
+    }
+    launcher.await
 }
 
 fn owner(host: &Host) -> Owner {

@@ -3,6 +3,8 @@
 //! The cut is at the byte stream. Above it nothing knows AWS, and below it nothing knows commands
 //! or files. adit-ssm implements it with Session Manager, and [`Local`] with this computer.
 
+#[cfg(test)]
+pub(crate) mod echo;
 mod local;
 mod route;
 
@@ -17,6 +19,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::local::Local;
 pub use self::route::{Connections, MAX_SESSIONS, Route};
 use crate::{Context, InstanceId, Target, Wait};
+
+/// The most sessions that a container has at one time, for commands and tunnels together.
+pub const MAX_CONTAINER_SESSIONS: usize = 2;
 
 /// The way to a set of machines.
 pub trait Transport: Send + Sync {
@@ -33,6 +38,14 @@ pub trait Transport: Send + Sync {
 
     /// Returns a source of TCP connections along `route`. Nothing is started until it is used.
     fn dialer(&self, route: Route, context: Context) -> Arc<dyn Dialer>;
+
+    /// Returns how many processes the machine runs at one time, if there is a limit.
+    ///
+    /// [`launcher`](Self::launcher) waits while that many run, so work that holds that many must
+    /// not wait for another.
+    fn max_processes(&self, _instance: &InstanceId) -> Option<usize> {
+        None
+    }
 
     /// Waits until a process may be started on the machine.
     ///
@@ -51,6 +64,11 @@ pub trait Dialer: Send + Sync {
 
     /// Opens a connection. A destination that refuses may show only at the first read.
     fn dial(&self) -> BoxFuture<'_, Result<Box<dyn Pipe>>>;
+
+    /// Opens a connection, and waits until the destination is known to take connections.
+    fn dial_confirmed(&self) -> BoxFuture<'_, Result<Box<dyn Pipe>>> {
+        self.dial()
+    }
 }
 
 /// One TCP connection from a machine.

@@ -1,9 +1,11 @@
 //! Where a tunnel leads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use crate::Target;
 
@@ -22,6 +24,9 @@ pub struct Route {
     pub document: Option<String>,
     /// How many sessions to start with.
     pub sessions: usize,
+    /// A limit that it shares with other routes: each session beyond its first takes a permit.
+    #[serde(skip)]
+    pub spare_sessions: Option<Arc<Semaphore>>,
     /// How long each connection waits for the instance.
     pub wait: Duration,
 }
@@ -36,6 +41,7 @@ impl Route {
             connections: Connections::Many,
             document: None,
             sessions: 1,
+            spare_sessions: None,
             wait,
         }
     }

@@ -8,7 +8,9 @@ mod pool;
 mod stream;
 mod whole;
 
-use adit_core::{Cause, Error, ErrorKind};
+use std::time::Duration;
+
+use adit_core::{Cause, Error, ErrorKind, duration};
 
 pub use self::mux::Mux;
 pub(crate) use self::pool::Pool;
@@ -26,4 +28,15 @@ fn refusal(destination: &str) -> Error {
     )
     .with_cause(Cause::Refused)
     .hint("Check that something listens there, and that security groups let the instance reach it.")
+}
+
+fn silence(destination: &str, waited: Duration) -> Error {
+    let summary = format!(
+        "the instance got no answer from {destination} in {}",
+        duration::format(waited)
+    );
+    Error::new(ErrorKind::Unreachable, summary)
+        .with_cause(Cause::Filtered)
+        .detail("A security group or network ACL that forbids a connection drops it in silence.")
+        .hint("Let the destination's security group admit the instance on that port, and check the route between their subnets.")
 }

@@ -11,12 +11,13 @@ use adit_session::PortMode;
 use adit_session::smux::{Decoder, Frame};
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::refusal;
 use super::stream::Stream;
+use super::{refusal, silence};
 use crate::session::{Output, Receiver, Sender, Session};
 
 /// What slow readers may leave unread before the whole session waits for them. The agent has no
@@ -30,11 +31,17 @@ const BULK_TRAFFIC: f64 = 48.0 * 1024.0;
 /// does not read.
 const STALL_TIME: Duration = Duration::from_secs(1);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a destination has to take a connection. The agent's own dial waits two minutes.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long after its last answer a destination is trusted to take another connection.
+const TRUST_TIME: Duration = Duration::from_secs(10);
 
 /// A port session in smux mode. The session ends when this and its connections have been dropped.
 pub struct Mux {
     pub(super) sender: Sender,
     shared: Arc<Shared>,
+    /// Held during a probe, so that a crowd of connections sends one.
+    probing: tokio::sync::Mutex<()>,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -50,6 +57,10 @@ struct State {
     last_id: u32,
     traffic: f64,
     last_traffic: Instant,
+    /// When the destination last answered, unless it has refused a connection since.
+    last_answer: Option<Instant>,
+    /// Whether the agent hangs in a dial, behind which all later ones would wait.
+    is_stuck: bool,
 }
 
 struct OpenStream {
@@ -81,6 +92,8 @@ impl Mux {
             last_id: 1,
             traffic: 0.0,
             last_traffic: Instant::now(),
+            last_answer: None,
+            is_stuck: false,
         };
         let shared = Arc::new(Shared {
             destination,
@@ -97,12 +110,56 @@ impl Mux {
         Arc::new(Self {
             sender: session.sender,
             shared,
+            probing: tokio::sync::Mutex::default(),
             _reader: AbortOnDropHandle::new(reader),
         })
     }
 
     /// Opens a connection. A destination that refuses shows at the first read.
     pub async fn open(self: Arc<Self>) -> Result<Box<dyn Pipe>> {
+        Ok(Box::new(self.open_stream().await?))
+    }
+
+    /// Opens a connection, and waits until the destination is known to take connections.
+    pub(super) async fn open_confirmed(self: Arc<Self>) -> Result<Box<dyn Pipe>> {
+        let mut stream = self.open_stream().await?;
+        let outcome = async {
+            tokio::select! {
+                biased;
+                _ = stream.peek() => {}
+                () = self.probe() => {}
+            }
+        };
+        if timeout(CONNECT_TIMEOUT, outcome).await.is_err() {
+            self.shared.state.lock().is_stuck = true;
+            return Err(silence(&self.shared.destination, CONNECT_TIMEOUT));
+        }
+        match stream.failure() {
+            Some(error) => Err(error),
+            None => Ok(Box::new(stream)),
+        }
+    }
+
+    /// Returns once the agent has dialled for every connection that was opened before.
+    ///
+    /// The agent reports only a dial that fails. But it dials one at a time, and answers a close, so
+    /// the answer to a connection that is closed at once shows that those before it are settled.
+    async fn probe(self: &Arc<Self>) {
+        let _probing = self.probing.lock().await;
+        let last_answer = self.shared.state.lock().last_answer;
+        if last_answer.is_some_and(|time| time.elapsed() < TRUST_TIME) {
+            return;
+        }
+        let Ok(mut probe) = self.open_stream().await else {
+            return;
+        };
+        let _ = probe.shutdown().await;
+        if probe.peek().await.is_ok() {
+            self.shared.state.lock().last_answer = Some(Instant::now());
+        }
+    }
+
+    async fn open_stream(self: &Arc<Self>) -> Result<Stream> {
         let (pieces, incoming) = mpsc::unbounded_channel();
         let id = {
             let mut state = self.shared.state.lock();
@@ -120,9 +177,9 @@ impl Mux {
             );
             id
         };
-        let stream = Stream::new(Arc::clone(&self), id, incoming);
+        let stream = Stream::new(Arc::clone(self), id, incoming);
         self.sender.send(Frame::Open(id).encode()).await;
-        Ok(Box::new(stream))
+        Ok(stream)
     }
 
     /// Waits for the session's end, and returns why it ended.
@@ -130,8 +187,9 @@ impl Mux {
         self.shared.end.wait().await.clone()
     }
 
+    /// Returns whether it is of no use to further connections.
     pub(super) fn has_ended(&self) -> bool {
-        self.shared.end.initialized()
+        self.shared.end.initialized() || self.shared.state.lock().is_stuck
     }
 
     /// Returns its load and its number of connections. Less is better.
@@ -230,6 +288,7 @@ impl Shared {
             return;
         }
         *failed_dials -= 1;
+        self.state.lock().last_answer = None;
         if let Some(stream) = stream {
             let _ = stream.pieces.send(Err(refusal(&self.destination)));
         }
@@ -242,6 +301,7 @@ impl Shared {
         };
         let mut state = self.state.lock();
         state.count(data.len());
+        state.last_answer = Some(state.last_traffic);
         if let Some(stream) = state.streams.get_mut(&id) {
             stream.has_received = true;
             // A copy, because a slice would keep the socket's whole read buffer alive.

@@ -9,6 +9,7 @@ use adit_remote::transport::{Connections, Dialer, MAX_SESSIONS, Pipe};
 use adit_remote::{Context, InstanceId, Route, Wait};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 
 use super::mux::{Load, Mux};
@@ -31,6 +32,8 @@ struct Shared {
     route: Route,
     context: Context,
     muxes: Mutex<Vec<Arc<Mux>>>,
+    /// The permits of the route's shared limit, one for each session beyond the first.
+    spares: Mutex<Vec<OwnedSemaphorePermit>>,
     /// Held while a session is started, so that a crowd of connections starts one.
     starting: Arc<tokio::sync::Mutex<()>>,
 }
@@ -48,6 +51,7 @@ impl Pool {
             route,
             context,
             muxes: Mutex::default(),
+            spares: Mutex::default(),
             starting: Arc::default(),
         });
         tokio::spawn(close_idle_sessions(Arc::downgrade(&shared)));
@@ -141,16 +145,41 @@ impl Dialer for Pool {
             }
         })
     }
+
+    fn dial_confirmed(&self) -> BoxFuture<'_, Result<Box<dyn Pipe>>> {
+        Box::pin(async move {
+            match self.carrier().await? {
+                Carrier::Shared(mux) => mux.open_confirmed().await,
+                Carrier::Whole(session) => Ok(whole(*session, self.0.route.destination())),
+            }
+        })
+    }
 }
 
 impl Shared {
     /// Returns a session that a new connection should take without waiting for another.
     fn free(&self) -> Option<Arc<Mux>> {
         let calm = self.best(Load::Calm);
-        if calm.is_none() && self.muxes.lock().len() >= MAX_SESSIONS {
+        if calm.is_none() && !self.reserve_session() {
             return self.best(Load::HeldUp);
         }
         calm
+    }
+
+    /// Returns whether the limits allow one more session, and takes a permit for it if one is needed.
+    fn reserve_session(&self) -> bool {
+        let count = self.muxes.lock().len();
+        if count > 0 && self.route.target.is_container() {
+            return false;
+        }
+        let mut spares = self.spares.lock();
+        if let Some(limit) = &self.route.spare_sessions
+            && spares.len() < count
+        {
+            spares.extend(Arc::clone(limit).try_acquire_owned());
+            return spares.len() >= count;
+        }
+        count < MAX_SESSIONS
     }
 
     /// Returns the least loaded session, if its load is no worse than `limit`.
@@ -256,6 +285,9 @@ async fn close_idle_sessions(pool: Weak<Shared>) {
                 break;
             };
             muxes.remove(place);
+        }
+        if pool.starting.try_lock().is_ok() {
+            pool.spares.lock().truncate(muxes.len().saturating_sub(1));
         }
     }
 }

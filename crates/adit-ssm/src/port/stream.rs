@@ -47,6 +47,22 @@ impl Stream {
             current: None,
         }
     }
+
+    /// Waits for data, an orderly end or an error, and leaves it to be read.
+    pub async fn peek(&mut self) -> Result<(), Error> {
+        if self.current.is_none() {
+            self.current = self.pieces.recv().await;
+        }
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    /// Returns the error that the next read would give, if it has arrived.
+    pub fn failure(&mut self) -> Option<Error> {
+        if self.current.is_none() {
+            self.current = self.pieces.try_recv().ok();
+        }
+        self.current.as_ref()?.as_ref().err().cloned()
+    }
 }
 
 impl Pipe for Stream {

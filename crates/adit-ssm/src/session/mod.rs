@@ -3,6 +3,7 @@
 mod driver;
 mod outage;
 mod pace;
+mod places;
 mod socket;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tokio_util::sync::PollSender;
 
 pub(crate) use self::driver::Driver;
 pub(crate) use self::pace::{Pace, Slot};
+pub(crate) use self::places::{Place, Places, Purpose};
 
 /// The document that holds the account's preferences, and is started when none is named.
 pub const PREFERENCES_DOCUMENT: &str = "SSM-SessionManagerRunShell";
