@@ -1,0 +1,9 @@
+//! adit-remote through its public interface, on the `Local` transport: no SDK, sandbox or pacing.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+mod commands;
+mod copies;
+mod repeated_input;
+mod support;
+mod tunnels;
