@@ -21,3 +21,6 @@ pub use crate::account::Account;
 pub use crate::instance::{Instance, Presence};
 pub use crate::sessions::Sessions;
 pub use crate::settings::Settings;
+
+#[cfg(test)]
+mod tests;

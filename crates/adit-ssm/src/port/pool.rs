@@ -10,7 +10,7 @@ use adit_remote::{Context, InstanceId, Route, Wait};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::mux::{Load, Mux};
 use super::{PORT_DOCUMENT, REMOTE_HOST_DOCUMENT, SSH_DOCUMENT, whole};
@@ -34,8 +34,9 @@ struct Shared {
     muxes: Mutex<Vec<Arc<Mux>>>,
     /// The permits of the route's shared limit, one for each session beyond the first.
     spares: Mutex<Vec<OwnedSemaphorePermit>>,
-    /// Held while a session is started, so that a crowd of connections starts one.
-    starting: Arc<tokio::sync::Mutex<()>>,
+    /// Held while a session is started, so that a crowd of connections starts one. It holds the
+    /// time and the error of the last start that failed.
+    starting: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
 }
 
 /// A session that can take a connection.
@@ -93,9 +94,17 @@ impl Pool {
     /// caller, for the sake of later connections.
     async fn grow(&self) -> Result<Carrier> {
         let mut wait = Wait::new(self.0.route.wait);
-        let starting = Arc::clone(&self.0.starting).lock_owned().await;
+        let queued_at = Instant::now();
+        let mut starting = Arc::clone(&self.0.starting).lock_owned().await;
         if let Some(mux) = self.0.free() {
             return Ok(Carrier::Shared(mux));
+        }
+        // Otherwise each in a crowd would wait out the same silent agent, one after another.
+        if let Some((failed_at, error)) = &*starting
+            && *failed_at > queued_at
+            && wait.left().is_zero()
+        {
+            return Err(error.clone());
         }
         if self.0.best(Load::Busy).is_some() {
             wait = Wait::none();
@@ -103,6 +112,9 @@ impl Pool {
         let shared = Arc::clone(&self.0);
         let start = tokio::spawn(async move {
             let added = shared.add(wait).await;
+            if let Err(error) = &added {
+                *starting = Some((Instant::now(), error.clone()));
+            }
             drop(starting);
             added
         });

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::Message;
 use tracing::{Instrument, Span, field};
 
-use super::outage::Outage;
+use super::outage::{self, Outage};
 use super::socket::Socket;
 use super::{Health, Input, Output, Receiver, Sender, Session, StartRequest, Ticket};
 use crate::Sessions;
@@ -148,7 +148,10 @@ impl Driver {
             if has_lasted || self.messages() > messages_before {
                 outage = None;
             }
-            let outage = outage.get_or_insert_with(Outage::new);
+            let outage = outage.get_or_insert_with(|| match self.messages() {
+                0 => Outage::new(outage::START_TIMEOUT),
+                _ => Outage::new(outage::TIMEOUT),
+            });
             sleep_until(connected_at + MIN_SOCKET_SPACING).await;
             let resumed = self.resume(outage, cause).await;
             resumed.map_err(|error| {
@@ -325,7 +328,7 @@ impl Driver {
             if outage.should_warn() {
                 let doing = format!("the session with {} is interrupted", self.instance);
                 self.context
-                    .warn(&Outage::warning(cause.clone()).context(doing));
+                    .warn(&outage.warning(cause.clone()).context(doing));
             }
             sleep_until(next).await;
             match timeout_at(outage.deadline(), self.resume_once()).await {

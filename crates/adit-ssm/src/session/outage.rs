@@ -6,22 +6,27 @@ use adit_core::{Backoff, Error, duration};
 use tokio::time::Instant;
 
 /// How long a session is resumed for before it is given up.
-const TIMEOUT: Duration = Duration::from_mins(2);
+pub(super) const TIMEOUT: Duration = Duration::from_mins(2);
+/// The same for a session whose agent has not been heard yet. It ends before the wait for the agent
+/// does, so that the error names the websocket and does not blame the instance.
+pub(super) const START_TIMEOUT: Duration = Duration::from_secs(30);
 /// A resume takes a moment, and the service forces one every hour. Only a longer gap is news.
 const WARN_AFTER: Duration = Duration::from_secs(10);
 
 /// One outage, which lasts through any sockets that open and then do not work.
 pub(super) struct Outage {
     since: Instant,
+    timeout: Duration,
     backoff: Backoff,
     attempts: u32,
     has_warned: bool,
 }
 
 impl Outage {
-    pub fn new() -> Self {
+    pub fn new(timeout: Duration) -> Self {
         Self {
             since: Instant::now(),
+            timeout,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(8)),
             attempts: 0,
             has_warned: false,
@@ -30,7 +35,7 @@ impl Outage {
 
     /// Returns when the session is given up.
     pub fn deadline(&self) -> Instant {
-        self.since + TIMEOUT
+        self.since + self.timeout
     }
 
     /// Returns when to try next, or `None` if that would be too late. The first try is at once.
@@ -54,10 +59,10 @@ impl Outage {
     }
 
     /// Returns the warning that the outage goes on.
-    pub fn warning(cause: Error) -> Error {
+    pub fn warning(&self, cause: Error) -> Error {
         cause.detail(format!(
             "adit keeps trying for up to {}.",
-            duration::format(TIMEOUT)
+            duration::format(self.timeout)
         ))
     }
 
@@ -66,7 +71,7 @@ impl Outage {
         let cause = cause.detail(format!(
             "Tried to resume it {} times in {}.",
             self.attempts,
-            duration::format(TIMEOUT)
+            duration::format(self.timeout)
         ));
         if cause.hints().is_empty() {
             return cause
