@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -10,6 +11,7 @@ use super::document::Work;
 use super::link::{Input, Link, Outcome, READ_SIZE};
 use super::{mux, version, wire};
 
+const DISCONNECT: [u8; 4] = [0, 0, 0, 1];
 pub(super) const TERMINATE: [u8; 4] = [0, 0, 0, 2];
 
 pub(super) async fn run(link: &Link, client_version: &str, mut input: Input) -> Outcome {
@@ -22,22 +24,19 @@ pub(super) async fn run(link: &Link, client_version: &str, mut input: Input) -> 
                 let keepalive = client <= version("1.2.331.0") || agent <= version("3.1.1511.0");
                 return mux::run(link, destination, keepalive, input).await;
             }
-            // The client is not told of a connection's end. Its next data dials again.
-            let mut first = None;
-            while basic(link, destination, first, &mut input)
-                .await
-                .is_ok_and(|ended| !ended)
+            // The client is not told of a connection's end. Its next data dials again, and nothing
+            // else does, so a destination that speaks first is never heard a second time.
+            let mut first = Bytes::new();
+            while let Ok(End::Connection) = basic(link, destination, first, &mut input).await
+                && let Some(data) = next_data(&mut input).await
             {
-                first = input
-                    .recv()
-                    .await
-                    .filter(|(kind, _)| *kind == wire::DATA)
-                    .map(|(_, data)| data);
+                first = data;
             }
         }
         // After a failed dial the real worker crashes, and gives no reason.
         Work::Ssh(port) => {
-            drop(basic(link, (Ipv4Addr::LOCALHOST, *port).into(), None, &mut input).await);
+            let destination = (Ipv4Addr::LOCALHOST, *port).into();
+            drop(basic(link, destination, Bytes::new(), &mut input).await);
         }
         _ => {}
     }
@@ -69,27 +68,45 @@ pub(super) async fn pump(link: &Link, mut source: impl AsyncRead + Unpin) {
     }
 }
 
-/// Returns whether the client ended the session.
+/// What has ended in basic mode.
+enum End {
+    Connection,
+    Session,
+}
+
+/// Dials, writes `first`, and carries that one connection.
 async fn basic(
     link: &Link,
     destination: SocketAddr,
-    first: Option<bytes::Bytes>,
+    first: Bytes,
     input: &mut Input,
-) -> io::Result<bool> {
+) -> io::Result<End> {
     let (reader, mut writer) = dial(destination).await?.into_split();
     let upload = async {
-        writer.write_all(&first.unwrap_or_default()).await?;
+        drop(writer.write_all(&first).await);
         loop {
             match input.recv().await {
                 Some((wire::DATA, data)) => drop(writer.write_all(&data).await),
-                Some((wire::FLAG, flag)) => return Ok(flag[..] == TERMINATE),
+                Some((wire::FLAG, flag)) if flag[..] == DISCONNECT => return End::Connection,
+                Some((wire::FLAG, flag)) if flag[..] == TERMINATE => return End::Session,
                 Some(_) => {}
-                None => return Ok(true),
+                None => return End::Session,
             }
         }
     };
     tokio::select! {
-        () = pump(link, reader) => Ok(false),
-        ended = upload => ended,
+        () = pump(link, reader) => Ok(End::Connection),
+        end = upload => Ok(end),
+    }
+}
+
+/// Waits for the client's next data, or returns `None` if it ends the session first.
+async fn next_data(input: &mut Input) -> Option<Bytes> {
+    loop {
+        match input.recv().await? {
+            (wire::DATA, data) => return Some(data),
+            (wire::FLAG, flag) if flag[..] == TERMINATE => return None,
+            _ => {}
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use adit_sandbox::Fault;
+use adit_sandbox::{Config, Fault};
 
 use crate::support::aws::{self, assert_nothing_left, noise};
 use crate::support::command::Signal;
@@ -174,4 +174,33 @@ fn out_of_descriptors_the_hint_is_to_raise_the_limit() {
     child.signal(Signal::INT);
     child.wait().does_not_say("--any-user").says("ulimit -n");
     served.expect("a connection should wait for a free descriptor");
+}
+
+#[test]
+fn an_old_agent_dials_again_for_data_and_for_nothing_else() {
+    let (home, aws) = aws::start_with(Config {
+        agent_version: "3.0.196.0".into(),
+        ..Config::default()
+    });
+    let (note, requests) = mpsc::channel();
+    let server = serve(move |mut stream| {
+        let mut request = [0];
+        let length = stream.read(&mut request).unwrap();
+        // It waits for the agent to close its side, so the next byte cannot reach this connection.
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        drop(io::copy(&mut stream, &mut io::sink()));
+        drop(note.send(request[..length].to_vec()));
+    });
+    let (child, port) = tunnel(&home, server, &[]);
+    let mut client = connect(port);
+    for request in [b"a", b"b"] {
+        client.write_all(request).unwrap();
+        // The session with which the tunnel checks the way sends nothing.
+        while requests.recv_timeout(DEADLINE).unwrap() != request {}
+    }
+    drop(client);
+    wait_until("the session has ended", || aws.open_sessions() == 0);
+    drop(child);
+    assert_nothing_left(&home, &aws);
+    assert_eq!(requests.try_iter().count(), 0);
 }
