@@ -141,6 +141,16 @@ impl Aws {
         self.region.as_ref()
     }
 
+    /// Returns the same credentials and endpoints for calls to another region.
+    pub fn in_region(&self, region: &str) -> Result<Self> {
+        options::check_region(region)?;
+        let mut aws = self.clone();
+        aws.region = Region::new(region.to_owned());
+        let base = aws.endpoints.base.into_builder();
+        aws.endpoints.base = base.region(aws.region.clone()).build();
+        Ok(aws)
+    }
+
     /// Returns the network that API calls use, so that a websocket can take the same path.
     pub fn network(&self) -> &Network {
         &self.network

@@ -72,11 +72,23 @@ impl Function {
         self.reference.rsplit(':').nth(2)
     }
 
+    /// Returns the region, if the function was given by a whole ARN.
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.reference.rsplit(':').nth(3)
+    }
+
+    /// Returns what an aws command needs at its end to reach the function's region.
+    pub(crate) fn region_flag(&self) -> String {
+        let flag = self.region().map(|region| format!(" --region {region}"));
+        flag.unwrap_or_default()
+    }
+
     /// Returns the advice on where to read the function's log.
     pub(crate) fn log_hint(&self) -> String {
         format!(
-            "See the function's log: aws logs tail /aws/lambda/{}",
-            self.name()
+            "See the function's log: aws logs tail /aws/lambda/{}{}",
+            self.name(),
+            self.region_flag()
         )
     }
 

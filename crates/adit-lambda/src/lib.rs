@@ -6,6 +6,7 @@
 
 mod call;
 mod function;
+mod json;
 mod ledger;
 mod payload;
 mod reply;
@@ -71,6 +72,8 @@ impl Invocation {
         reporter: &dyn Reporter,
         interrupted: &CancellationToken,
     ) -> Result<Reply> {
+        // The ledger is there too, so that a function has one record wherever it is called from.
+        let aws = &aws.in_region(self.function.region().unwrap_or(aws.region()))?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         let entry = match &self.ledger {
             Some(ledger) => {

@@ -1,14 +1,20 @@
 //! The JSON that a function is given, and the secrets in it.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use adit_core::{Error, ExposeSecret, Masker, Result, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::json::literals;
+
 /// The shortest value of a secret payload that is masked. Shorter ones would blot out ordinary
 /// words.
 const MIN_MASKED_LENGTH: usize = 4;
+
+/// How many times JSON may be nested in a string. Deeper JSON is taken as plain text.
+const MAX_NESTING: usize = 16;
 
 /// The JSON that a function is given, with the means to mask its secrets.
 pub struct Payload {
@@ -45,10 +51,7 @@ impl Payload {
     /// Treats every value as a secret, for a payload where nothing says which one is.
     pub fn all_secret(mut self) -> Self {
         let mut values = Vec::new();
-        collect_values(
-            &serde_json::from_str(self.text.expose_secret()).unwrap_or_default(),
-            &mut values,
-        );
+        collect_values(self.text.expose_secret(), 0, &mut values);
         self.masker.add_all(
             values
                 .iter()
@@ -68,7 +71,15 @@ impl Payload {
             return Err(Error::usage("a placeholder is empty"));
         }
         let mut used = BTreeSet::new();
-        self.text = fill_json(self.text.expose_secret(), secrets, &mut used).into();
+        let template = self.text.expose_secret();
+        let mut filled = String::new();
+        let mut copied = 0;
+        for (place, secret) in replacements(template, secrets, 0, &mut used) {
+            filled += &template[copied..place.start];
+            filled += &secret;
+            copied = place.end;
+        }
+        self.text = (filled + &template[copied..]).into();
         check_size(self.text.expose_secret())?;
         for (place, (placeholder, secret)) in secrets.iter().enumerate() {
             if !used.contains(&place) {
@@ -139,77 +150,68 @@ fn check_size(json: &str) -> Result<()> {
     Ok(())
 }
 
-fn is_nested_json(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
-}
-
-fn collect_values(value: &Value, values: &mut Vec<String>) {
-    match value {
-        Value::String(text) if is_nested_json(text) => {
-            collect_values(&serde_json::from_str(text).unwrap_or_default(), values)
+fn collect_values(json: &str, depth: usize, values: &mut Vec<String>) {
+    for literal in literals(json).filter(|literal| !literal.is_key) {
+        if depth < MAX_NESTING && literal.is_nested_json() {
+            collect_values(&literal.text, depth + 1, values);
+        } else {
+            values.push(literal.text);
         }
-        Value::String(text) => values.push(text.clone()),
-        Value::Number(number) => values.push(number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| collect_values(item, values)),
-        Value::Object(members) => members
-            .values()
-            .for_each(|member| collect_values(member, values)),
-        Value::Null | Value::Bool(_) => {}
     }
 }
 
-fn fill_json(
-    mut json: &str,
+/// Returns, in order, where each placeholder stands in `json` and what is to stand there instead.
+fn replacements(
+    json: &str,
     secrets: &[(String, SecretString)],
+    depth: usize,
     used: &mut BTreeSet<usize>,
-) -> String {
-    let mut filled = String::new();
-    while let Some(start) = json.find('"') {
-        let mut literals = serde_json::Deserializer::from_str(&json[start..]).into_iter::<String>();
-        let Some(Ok(text)) = literals.next() else {
-            break;
-        };
-        let end = start + literals.byte_offset();
-        let changed = if is_nested_json(&text) {
-            fill_json(&text, secrets, used)
+) -> Vec<(Range<usize>, String)> {
+    let mut all = Vec::new();
+    for literal in literals(json).filter(|literal| literal.is_string) {
+        let inner = if depth < MAX_NESTING && literal.is_nested_json() {
+            replacements(&literal.text, secrets, depth + 1, used)
         } else {
-            fill_text(&text, secrets, used)
+            placeholders(&literal.text, secrets, used)
         };
-        if changed == text {
-            filled += &json[..end];
-        } else {
-            filled += &json[..start];
-            filled += &Value::from(changed).to_string();
+        for (place, secret) in inner {
+            let quoted = Value::from(secret).to_string();
+            all.push((
+                literal.source(place),
+                quoted[1..quoted.len() - 1].to_owned(),
+            ));
         }
-        json = &json[end..];
     }
-    filled + json
+    all
 }
 
-/// Replaces the placeholders in one pass, so that a secret which looks like one stays as it is.
-fn fill_text(
-    mut text: &str,
+/// Finds the placeholders in one pass, so that a secret which looks like one stays as it is.
+fn placeholders(
+    text: &str,
     secrets: &[(String, SecretString)],
     used: &mut BTreeSet<usize>,
-) -> String {
-    let mut filled = String::new();
-    while let Some(next) = text.chars().next() {
+) -> Vec<(Range<usize>, String)> {
+    let mut found = Vec::new();
+    let mut at = 0;
+    while let Some(next) = text[at..].chars().next() {
         let matching = secrets
             .iter()
             .enumerate()
-            .filter(|(_, (placeholder, _))| text.starts_with(placeholder));
-        if let Some((place, (placeholder, secret))) =
+            .filter(|(_, (placeholder, _))| text[at..].starts_with(placeholder));
+        if let Some((number, (placeholder, secret))) =
             matching.max_by_key(|(_, (placeholder, _))| placeholder.len())
         {
-            used.insert(place);
-            filled += secret.expose_secret();
-            text = &text[placeholder.len()..];
+            used.insert(number);
+            found.push((
+                at..at + placeholder.len(),
+                secret.expose_secret().to_owned(),
+            ));
+            at += placeholder.len();
         } else {
-            filled.push(next);
-            text = &text[next.len_utf8()..];
+            at += next.len_utf8();
         }
     }
-    filled
+    found
 }
 
 #[cfg(test)]
@@ -247,6 +249,28 @@ mod tests {
                 .expose_secret()
                 .starts_with(r#"{ "n": 12345678901234567890123.0, "s": "\u00e9", "q": "other""#)
         );
+    }
+
+    #[test]
+    fn json_that_a_parser_would_refuse_or_shorten_is_masked_and_filled() {
+        let deep = format!(r#""deep":{}{}"#, "[".repeat(200), "]".repeat(200));
+        for odd in [
+            r#""note":"cut \ud83d""#,
+            r#""n":1e999"#,
+            r#""p":"again""#,
+            &deep,
+        ] {
+            let json = format!(r#"{{"p":"hunter22",{odd},"q":"\ud83d\ude00\udc00<Q>\n"}}"#);
+            let secret = Payload::new(&json).unwrap().all_secret();
+            assert_eq!(secret.masker().mask("note: hunter22"), "note: ***", "{odd}");
+
+            let secrets = [("<Q>".to_owned(), "a\"b".into())];
+            let payload = Payload::new(&json).unwrap().fill(&secrets).unwrap();
+            assert_eq!(
+                payload.text().expose_secret(),
+                json.replace("<Q>", r#"a\"b"#)
+            );
+        }
     }
 
     #[test]

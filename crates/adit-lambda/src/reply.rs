@@ -19,6 +19,8 @@ const MAX_MESSAGE_LENGTH: usize = 4000;
 pub struct Reply {
     /// What it returned, unmasked, or `None` if the ledger shows that an earlier run made the call.
     pub result: Option<String>,
+    /// The end of its log, masked and safe to print.
+    pub log: String,
     /// The version that ran.
     pub executed_version: Option<String>,
     /// The id under which the call appears in the function's log.
@@ -28,8 +30,10 @@ pub struct Reply {
 /// Reads a response with status 200, which a function that failed gives too.
 pub(crate) fn read(invocation: &Invocation, output: &InvokeOutput) -> Result<Reply, CallError> {
     let body = String::from_utf8_lossy(output.payload().map_or(&[], AsRef::as_ref)).into_owned();
+    let masker = invocation.payload.masker();
     let mut reply = Reply {
         result: None,
+        log: log_tail(output, masker),
         executed_version: output.executed_version.clone(),
         request_id: output.request_id().map(str::to_owned),
     };
@@ -45,14 +49,13 @@ pub(crate) fn read(invocation: &Invocation, output: &InvokeOutput) -> Result<Rep
         return Ok(reply);
     }
 
-    let masker = invocation.payload.masker();
     let message = error_message(&body, masker);
     let (first_line, rest) = message.split_once('\n').unwrap_or((&message, ""));
     let mut error =
         Error::failed(format!("{} failed: {first_line}", invocation.function)).detail(rest);
-    let log = log_tail(output, masker);
-    if !log.trim().is_empty() {
-        error = error.detail(format!("The end of its log:\n{}", log.trim()));
+    let log = reply.log.trim();
+    if !log.is_empty() {
+        error = error.detail(format!("The end of its log:\n{log}"));
     }
     let request_id = reply.request_id.as_deref().unwrap_or("unknown");
     let error = error

@@ -258,6 +258,7 @@ impl<'a> Entry<'a> {
                 self.reporter.warn(&note.hint(self.how_to_allow()));
                 Ok(Some(Reply {
                     result: None,
+                    log: String::new(),
                     executed_version: record.executed_version,
                     request_id: record.request_id,
                 }))
@@ -276,8 +277,9 @@ impl<'a> Entry<'a> {
 
     fn how_to_allow(&self) -> String {
         format!(
-            "To allow another call, change the triggers, or run: aws ssm delete-parameter --name {}",
-            self.parameter
+            "To allow another call, change the triggers, or run: aws ssm delete-parameter --name {}{}",
+            self.parameter,
+            self.function.region_flag()
         )
     }
 }

@@ -49,7 +49,8 @@ impl Ledger {
 
     /// Returns a key that is equal for calls that would share a record. It makes no call to AWS.
     pub fn key(&self, function: &Function) -> String {
-        self.parameter(function, function.account())
+        let region = function.region().unwrap_or_default();
+        format!("{region}{}", self.parameter(function, function.account()))
     }
 
     fn parameter(&self, function: &Function, other_account: Option<&str>) -> String {
