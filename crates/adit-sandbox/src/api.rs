@@ -206,6 +206,10 @@ impl Refusal {
         .status(status)
     }
 
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
     /// Adds to the end of the message.
     pub fn with_detail(mut self, detail: &str) -> Self {
         self.message += detail;

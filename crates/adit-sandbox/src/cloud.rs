@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use crate::forward::Adopted;
 use crate::iam::Iam;
 use crate::services::Services;
 use crate::session::Session;
@@ -27,7 +28,9 @@ pub(crate) struct Cloud {
     pub iam: Iam,
     pub interceptor: Mutex<Option<Interceptor>>,
     pub requests: Mutex<Vec<Request>>,
+    /// The instances that the sandbox starts with.
     pub instances: Vec<Arc<Instance>>,
+    pub adopted: Adopted,
     /// The sessions that have not ended.
     pub sessions: Mutex<BTreeMap<String, Arc<Session>>>,
     /// Each terminal session's output, by session id.
@@ -47,6 +50,7 @@ impl Cloud {
         let instance = |number| Arc::new(Instance::new(number, folder.path(), &config));
         Ok(Self {
             instances: (1..=config.instances).map(instance).collect(),
+            adopted: Adopted::default(),
             user_key: Key::new(format!("arn:aws:iam::{ACCOUNT}:user/sandbox")),
             issued_keys: Mutex::default(),
             denied: Mutex::new(config.deny.clone()),
@@ -64,6 +68,11 @@ impl Cloud {
             port,
             folder,
         })
+    }
+
+    /// The instances that the sandbox started with, and then those that it has adopted.
+    pub fn all_instances(&self) -> Vec<Arc<Instance>> {
+        [self.instances.clone(), self.adopted.all()].concat()
     }
 
     /// AWS's clock.
@@ -97,7 +106,7 @@ impl Cloud {
     /// This is not left to `Drop`, because sessions and the cloud refer to each other.
     pub fn clean_up(&self) {
         crate::instance::end_processes(self.folder());
-        for instance in &self.instances {
+        for instance in self.all_instances() {
             instance.unlock_home();
         }
         // A command may have left files that cannot be removed.

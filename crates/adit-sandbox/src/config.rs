@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::Policy;
@@ -51,6 +52,9 @@ pub struct Config {
     pub path: OsString,
     /// A program and arguments that every command on an instance is started through.
     pub launcher: Vec<OsString>,
+    /// Another emulator on loopback, which is passed the calls that the sandbox lacks. The EC2
+    /// instances that are made there become the sandbox's.
+    pub forward_to: Option<SocketAddr>,
     /// Keeps requests and sessions' output for tests to read.
     pub record: bool,
 }
@@ -75,6 +79,7 @@ impl Default for Config {
             agent_version: "3.3.987.0".to_owned(),
             path: "/usr/local/bin:/usr/bin:/bin".into(),
             launcher: Vec::new(),
+            forward_to: None,
             record: true,
         }
     }

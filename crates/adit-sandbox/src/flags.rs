@@ -1,6 +1,7 @@
 //! The flags that describe a sandbox, and the sandbox that they describe.
 
 use std::io::{self, Read};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,8 +10,12 @@ use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
 
+use crate::own_server::OwnServer;
+
 /// Long enough that sessions which start together always meet in it.
 const USER_CREATION: Duration = Duration::from_millis(500);
+const DEFAULT_INSTANCES: u16 = 2;
+const PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
 const FAULTS: &str = "Faults";
 
 #[derive(Args)]
@@ -22,9 +27,12 @@ pub struct Flags {
     /// Delay the data channel's round trip, and each API call and websocket upgrade
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0ms")]
     rtt: Duration,
-    /// How many instances there are
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(..=10_000))]
-    instances: u16,
+    /// Pass the calls that the sandbox lacks to another emulator on loopback, and adopt its instances
+    #[arg(long, value_name = "URL", value_parser = loopback_url)]
+    forward_to: Option<SocketAddr>,
+    /// How many instances there are at the start [default: 2, or 0 with --forward-to]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=10_000))]
+    instances: Option<u16>,
     /// Give every instance this tag. Repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     tag: Vec<(String, String)>,
@@ -34,6 +42,12 @@ pub struct Flags {
     /// Add an RDS instance like `db-1`, with a secret of this name. Repeatable
     #[arg(long, value_name = "ID=SECRET", value_parser = pair)]
     database: Vec<(String, String)>,
+    /// Put your own server behind an RDS instance: db-1=postgres://USER:PASSWORD@127.0.0.1:5432. Repeatable
+    #[arg(long, value_name = "ID=URL", value_parser = own_server)]
+    pub database_server: Vec<(String, OwnServer)>,
+    /// Add an ElastiCache replication group, with a secret of this name for its token. Repeatable
+    #[arg(long, value_name = "ID=SECRET", value_parser = pair)]
+    cache: Vec<(String, String)>,
     /// Add a session document, whose content is this JSON file. Repeatable
     #[arg(long, value_name = "NAME=FILE", value_parser = document)]
     document: Vec<(String, Value)>,
@@ -88,9 +102,16 @@ pub struct Flags {
 impl Flags {
     /// Starts a sandbox, with its function, its database and all that the flags add.
     pub fn start(self) -> io::Result<Sandbox> {
+        let default_instances = if self.forward_to.is_some() {
+            0
+        } else {
+            DEFAULT_INSTANCES
+        };
+        let instances = self.instances.unwrap_or(default_instances);
         let mut config = Config {
+            forward_to: self.forward_to,
             round_trip: self.rtt,
-            instances: self.instances.into(),
+            instances: instances.into(),
             boot: self.boot,
             late_agent: self.late_agent,
             user_creation: self.new_instances.then_some(USER_CREATION),
@@ -105,15 +126,33 @@ impl Flags {
             record: false,
             ..Config::default()
         };
+        // A module's own instances have the tags that it gives them.
+        if self.forward_to.is_some() {
+            config.tags.clear();
+        }
         config.tags.extend(self.tag);
         let sandbox = Sandbox::start(config)?;
 
         for name in self.function.iter().map(String::as_str).chain(["echo"]) {
             sandbox.add_function(name, Function::default());
         }
-        add_database(&sandbox, "db-1", "db-1/master");
-        for (id, secret) in &self.database {
-            add_database(&sandbox, id, secret);
+        add_databases(&sandbox, self.database, &self.database_server)?;
+        for (id, secret) in &self.cache {
+            let cache = Database::new(
+                DatabaseKind::CacheGroup,
+                "valkey",
+                "default",
+                "an-unknown-token",
+            );
+            sandbox.add_database(
+                id,
+                Database {
+                    port: 6379,
+                    ..cache
+                },
+            );
+            let value = json!({"password": PLACEHOLDER});
+            sandbox.put_secret(secret, Some(("AWSCURRENT", &value.to_string())));
         }
         for (name, content) in self.document {
             sandbox.add_document(&name, content);
@@ -125,7 +164,7 @@ impl Flags {
             self.refuse_upgrades,
             unavailable,
         );
-        for number in 1..=self.instances {
+        for number in 1..=instances {
             sandbox
                 .instance(number.into())
                 .silence_agent(self.silent_sessions);
@@ -137,11 +176,60 @@ impl Flags {
     }
 }
 
-fn add_database(sandbox: &Sandbox, id: &str, secret: &str) {
-    let database = Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", "unknown");
-    sandbox.add_database(id, database);
-    let value = json!({"username": "postgres", "password": "ChangeMeViaScriptOrConsole", "dbInstanceIdentifier": id});
-    sandbox.put_secret(secret, Some(("AWSCURRENT", &value.to_string())));
+/// Adds `db-1` and the other RDS instances, each with its secret and any server of the user's.
+fn add_databases(
+    sandbox: &Sandbox,
+    mut secrets: Vec<(String, String)>,
+    servers: &[(String, OwnServer)],
+) -> io::Result<()> {
+    secrets.insert(0, ("db-1".to_owned(), "db-1/master".to_owned()));
+    if let Some((id, _)) = servers
+        .iter()
+        .find(|(id, _)| secrets.iter().all(|(known, _)| known != id))
+    {
+        return Err(io::Error::other(format!(
+            "--database-server names {id}: add it with --database {id}=SECRET"
+        )));
+    }
+    for (id, secret) in &secrets {
+        let mut database =
+            Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", "unknown");
+        let mut password = PLACEHOLDER.to_owned();
+        if let Some((_, server)) = servers.iter().find(|(served, _)| served == id) {
+            database = server
+                .database()
+                .map_err(|why| io::Error::other(format!("cannot log in as {why}")))?;
+            password.clone_from(&database.passwords[0]);
+        }
+        let value =
+            json!({"username": database.user, "password": password, "dbInstanceIdentifier": id});
+        sandbox.add_database(id, database);
+        sandbox.put_secret(secret, Some(("AWSCURRENT", &value.to_string())));
+    }
+    Ok(())
+}
+
+fn own_server(text: &str) -> Result<(String, OwnServer), &'static str> {
+    let (id, url) = pair(text)?;
+    Ok((id, url.parse()?))
+}
+
+/// Reads an emulator's URL. No name is looked up, so that none can lead off this computer.
+fn loopback_url(url: &str) -> Result<SocketAddr, &'static str> {
+    let address = url
+        .strip_prefix("http://")
+        .unwrap_or_default()
+        .trim_end_matches('/');
+    let address = match address.strip_prefix("localhost:") {
+        Some(port) => port
+            .parse()
+            .ok()
+            .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        None => address.parse().ok(),
+    };
+    address
+        .filter(|address| address.ip().is_loopback())
+        .ok_or("it needs a loopback URL with a port, such as http://127.0.0.1:5000")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -191,4 +279,35 @@ fn read_text(path: &Path) -> Result<String, String> {
         })
         .map_err(|error| format!("cannot read it: {error}"))?;
     Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_is_taken_for_an_emulator_or_a_server() {
+        for url in [
+            "http://127.0.0.1:5000",
+            "http://localhost:5000/",
+            "http://[::1]:5000",
+        ] {
+            assert_eq!(
+                loopback_url(url).map(|address| address.port()),
+                Ok(5000),
+                "{url}"
+            );
+        }
+        for url in [
+            "http://192.0.2.1:5000",
+            "http://localhost.example.test:5000",
+            "http://localhost:5000@example.test",
+            "https://127.0.0.1:5000",
+            "127.0.0.1:5000",
+        ] {
+            assert!(loopback_url(url).is_err(), "{url}");
+        }
+        assert!(own_server("db-1=mysql://admin:p@ss@localhost:3306").is_ok());
+        assert!(own_server("db-1=mysql://admin:pass@example.test:3306").is_err());
+    }
 }

@@ -2,6 +2,7 @@
 
 mod user;
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write as _};
@@ -32,10 +33,11 @@ const AGENT_SLEEP: Duration = Duration::from_secs(310);
 /// One of a sandbox's instances.
 pub struct Instance {
     pub id: String,
-    pub name: String,
     pub address: String,
     folder: PathBuf,
     config: Config,
+    /// Its own tags, under those that the configuration gives to every instance.
+    own_tags: Mutex<BTreeMap<String, String>>,
     state: Mutex<State>,
     default_user: Mutex<DefaultUser>,
     listening: Once,
@@ -64,7 +66,14 @@ pub enum Power {
 
 impl Instance {
     pub(crate) fn new(number: usize, parent: &Path, config: &Config) -> Self {
-        let id = format!("i-{number:017}");
+        let address = format!("10.0.{}.{}", number / 200, number % 200 + 10);
+        let instance = Self::with_id(format!("i-{number:017}"), address, parent, config);
+        instance.set_tags([("Name".to_owned(), format!("web-{number}"))].into());
+        instance
+    }
+
+    /// Creates an instance that has no tags of its own, and has just begun to boot.
+    pub(crate) fn with_id(id: String, address: String, parent: &Path, config: &Config) -> Self {
         let mut registered_at = Instant::now() + config.boot;
         if config.late_agent {
             registered_at += AGENT_SLEEP;
@@ -72,8 +81,8 @@ impl Instance {
         Self {
             folder: parent.join(&id),
             id,
-            name: format!("web-{number}"),
-            address: format!("10.0.{}.{}", number / 200, number % 200 + 10),
+            address,
+            own_tags: Mutex::default(),
             config: config.clone(),
             state: Mutex::new(State {
                 power: Power::Running,
@@ -113,6 +122,13 @@ impl Instance {
         if power != Power::Running {
             self.go_down(Duration::ZERO);
         }
+    }
+
+    /// Starts it after a stop. It connects after [`Config::boot`].
+    pub fn start(&self) {
+        let mut state = self.state.lock();
+        state.power = Power::Running;
+        state.connected_at = Instant::now() + self.config.boot;
     }
 
     /// Ends its sessions and processes, and connects again after [`Config::boot`].
@@ -165,16 +181,21 @@ impl Instance {
             .then(|| state.boot.clone())
     }
 
-    pub(crate) fn tag(&self, key: &str) -> Option<&str> {
-        let name = (key == "Name").then_some(&self.name);
-        self.config.tags.get(key).or(name).map(String::as_str)
+    pub(crate) fn tag(&self, key: &str) -> Option<String> {
+        let common = self.config.tags.get(key).cloned();
+        common.or_else(|| self.own_tags.lock().get(key).cloned())
     }
 
     /// All of its tags, with its Name.
     pub(crate) fn tags(&self) -> Vec<(String, String)> {
-        let mut tags = self.config.tags.clone();
-        tags.entry("Name".to_owned()).or_insert(self.name.clone());
+        let mut tags = self.own_tags.lock().clone();
+        tags.extend(self.config.tags.clone());
         tags.into_iter().collect()
+    }
+
+    /// Replaces its own tags, its Name among them. [`Config::tags`] still apply.
+    pub fn set_tags(&self, tags: BTreeMap<String, String>) {
+        *self.own_tags.lock() = tags;
     }
 
     /// A process on this instance, in a session of its own whose terminal is its stdin, if that is one.

@@ -8,6 +8,7 @@ mod api;
 mod cloud;
 mod config;
 mod fault;
+mod forward;
 mod iam;
 mod instance;
 mod server;
@@ -51,12 +52,21 @@ pub struct Sandbox {
 impl Sandbox {
     /// Starts serving on a free loopback port.
     pub fn start(config: Config) -> io::Result<Self> {
+        if config
+            .forward_to
+            .is_some_and(|endpoint| !endpoint.ip().is_loopback())
+        {
+            return Err(io::Error::other("the sandbox forwards only to loopback"));
+        }
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .build()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let cloud = Arc::new(Cloud::new(config, listener.local_addr()?.port())?);
+        if let Some(endpoint) = cloud.config.forward_to {
+            runtime.block_on(forward::adopt_instances(&cloud, endpoint))?;
+        }
         let _context = runtime.enter();
         runtime.spawn(server::start(listener, Arc::clone(&cloud))?);
         Ok(Self {
@@ -189,7 +199,7 @@ impl Sandbox {
     /// judged. Instances that are booting, or whose agent is asleep, get that much nearer to connecting.
     pub fn skip_time(&self, time: Duration) {
         *self.cloud.time_skipped.lock() += time;
-        for instance in &self.cloud.instances {
+        for instance in self.cloud.all_instances() {
             instance.skip_time(time);
         }
     }

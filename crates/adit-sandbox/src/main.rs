@@ -7,6 +7,7 @@
 )]
 
 mod flags;
+mod own_server;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -26,7 +27,7 @@ use crate::flags::Flags;
 /// tagged Role=web. An instance is this computer: its commands run as you, with no isolation.
 ///
 /// It also has the Lambda function `echo`, which returns its payload, and the RDS instance `db-1`
-/// with its secret `db-1/master`. No server stands behind that instance.
+/// with its secret `db-1/master`. No server stands behind that instance without --database-server.
 #[derive(Parser)]
 #[command(name = "adit-sandbox", version, max_term_width = 100)]
 enum Cli {
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
 
 fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
     let flap_after = flags.flap_after;
+    let own_servers = flags.database_server.clone();
     let sandbox = flags.start()?;
     if io::stderr().is_terminal() {
         eprintln!(
@@ -85,6 +87,13 @@ fn run(flags: Flags, command: &[OsString]) -> io::Result<ExitCode> {
     }
     for denial in sandbox.policy_denials() {
         eprintln!("adit-sandbox: the policy denied {denial}");
+    }
+    // A change that is still under way has to end first.
+    drop(sandbox);
+    for (_, server) in own_servers {
+        if let Err(why) = server.restore() {
+            eprintln!("adit-sandbox: cannot restore the password of {why}");
+        }
     }
     Ok(code)
 }

@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::api::Refusal;
 use crate::cloud::Cloud;
 use crate::signature::Authorization;
-use crate::{Break, Fault, Request, iam, services, session};
+use crate::{Break, Fault, Request, forward, iam, services, session};
 
 pub(crate) const CA_FILE: &str = "ca.pem";
 const MAX_BODY: usize = 16 << 20;
@@ -185,9 +185,10 @@ async fn handle(
         Some(Fault::Late(delay)) => sleep(delay).await,
         Some(Fault::After(_)) | None => {}
     }
-    let response = match request.action.as_str() {
-        UPGRADE => session::socket::accept(&cloud, &request, upgrade),
-        _ => services::call(&cloud, &request).await,
+    let response = match (request.action.as_str(), cloud.config.forward_to) {
+        (UPGRADE, _) => session::socket::accept(&cloud, &request, upgrade),
+        (_, Some(endpoint)) => forward::call(&cloud, endpoint, head, &request).await,
+        (_, None) => services::call(&cloud, &request).await,
     };
     match fault {
         Some(Fault::After(how)) => broken(how),

@@ -116,7 +116,16 @@ impl<'a> Authorization<'a> {
 
     fn canonical_request(&self, head: &Parts, body: &[u8]) -> String {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
-        let path: Vec<String> = head.uri.path().split('/').map(encode).collect();
+        let mut path: Vec<String> = head.uri.path().split('/').map(encode).collect();
+        let mut body_hash = hex::encode(digest(&SHA256, body));
+        // S3 alone encodes the path only once, and takes the client's word for the body.
+        if self.service() == Some("s3") {
+            path = vec![head.uri.path().to_owned()];
+            let stated = head.headers.get("x-amz-content-sha256");
+            body_hash = stated
+                .and_then(|hash| hash.to_str().ok())
+                .map_or(body_hash, str::to_owned);
+        }
         let pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let mut pairs: Vec<_> = pairs
             .map(|(name, value)| (encode(&name), encode(&value)))
@@ -133,10 +142,6 @@ impl<'a> Authorization<'a> {
             let words: Vec<&str> = value.unwrap_or_default().split_whitespace().collect();
             let _ = writeln!(text, "{name}:{}", words.join(" "));
         }
-        format!(
-            "{text}\n{}\n{}",
-            self.signed_headers,
-            hex::encode(digest(&SHA256, body))
-        )
+        format!("{text}\n{}\n{body_hash}", self.signed_headers)
     }
 }

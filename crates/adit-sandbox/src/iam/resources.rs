@@ -43,6 +43,7 @@ pub(super) fn of(cloud: &Cloud, request: &Request) -> Vec<Resource> {
             }
             named("lambda", "function:", &name)
         }
+        ("secretsmanager", "CreateSecret") => untagged(secrets::arn(text("Name"))),
         ("secretsmanager", _) => untagged(secrets::arn(secrets::name_of(text("SecretId")))),
         ("rds", "DescribeDBInstances" | "ModifyDBInstance") => {
             named("rds", "db:", text("DBInstanceIdentifier"))
@@ -68,7 +69,7 @@ fn target(cloud: &Cloud, target: &str) -> Resource {
         let cluster_and_task: Vec<&str> = container.split('_').take(2).collect();
         return named("ecs", "task/", &cluster_and_task.join("/"));
     }
-    match cloud.instances.iter().find(|each| each.id == target) {
+    match cloud.all_instances().iter().find(|each| each.id == target) {
         Some(known) => instance(known),
         None => named("ec2", "instance/", target),
     }

@@ -94,6 +94,11 @@ impl Sandbox {
     }
 }
 
+/// Returns whether the sandbox has a database or a cache with this id.
+pub(crate) fn exists(cloud: &Cloud, id: &str) -> bool {
+    cloud.services.databases.0.lock().contains_key(id)
+}
+
 pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refusal> {
     use DatabaseKind::{CacheGroup, CacheUser, RdsCluster, RdsInstance};
     let (operation, now) = (request.split_action().1, cloud.now());

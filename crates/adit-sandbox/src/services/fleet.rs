@@ -29,7 +29,7 @@ pub(super) fn properties(cloud: &Cloud, request: &Request) -> Result<Value, Refu
             .registered_power()
             .filter(|power| *power != Power::Terminated)?;
         let mut row = common_fields(cloud, instance, power);
-        row["Name"] = instance.name.as_str().into();
+        row["Name"] = instance.tag("Name").into();
         row["InstanceState"] = if power == Power::Stopped {
             "stopped"
         } else {
@@ -58,7 +58,7 @@ pub(super) fn matching(cloud: &Cloud, filters: &Value) -> Result<Vec<Arc<Instanc
             "A tag filter cannot be combined with another kind",
         ));
     }
-    let mut instances = cloud.instances.clone();
+    let mut instances = cloud.all_instances();
     for filter in filters {
         let (key, values) = (
             key(filter),
@@ -73,7 +73,7 @@ pub(super) fn matching(cloud: &Cloud, filters: &Value) -> Result<Vec<Arc<Instanc
         instances.retain(|instance| {
             let value = key
                 .strip_prefix("tag:")
-                .map_or(Some(instance.id.as_str()), |tag| instance.tag(tag));
+                .map_or(Some(instance.id.clone()), |tag| instance.tag(tag));
             values.contains(&json!(value))
         });
     }

@@ -1,11 +1,14 @@
 //! Secrets Manager, whose reads lag behind its writes.
 
+mod lifecycle;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use self::lifecycle::Details;
 use super::STALE_FOR;
 use crate::api::{Refusal, epoch_seconds};
 use crate::cloud::random_hex;
@@ -25,6 +28,7 @@ struct Secret {
     labels: Labels,
     /// Each change's time, and the labels before it.
     history: Vec<(SystemTime, Labels)>,
+    details: Details,
 }
 
 impl Sandbox {
@@ -53,8 +57,11 @@ impl Sandbox {
 
 impl Secrets {
     pub fn call(&self, request: &Request, now: SystemTime) -> Result<Value, Refusal> {
-        let name = name_of(request.required("SecretId")?);
         let mut secrets = self.0.lock();
+        if let Some(reply) = lifecycle::call(&mut secrets, request, now)? {
+            return Ok(reply);
+        }
+        let name = name_of(request.required("SecretId")?);
         let secret = secrets.get_mut(name).ok_or_else(missing)?;
         let seen = secret
             .history
@@ -83,12 +90,15 @@ impl Secrets {
                     .get(version)
                     .filter(|(_, created)| *created + STALE_FOR <= now)
                     .ok_or_else(missing)?;
-                json!({"VersionId": version, "SecretString": text, "CreatedDate": epoch_seconds(*created)})
+                json!({"VersionId": version, "VersionStages": stages.get(&version.to_owned()), "SecretString": text, "CreatedDate": epoch_seconds(*created)})
             }
             "PutSecretValue" => secret.put(request, now)?,
             "UpdateSecretVersionStage" => secret.swap(request, now)?,
             _ => return Err(Refusal::unknown(request)),
         };
+        if request.split_action().1 == "DescribeSecret" {
+            secret.details.describe(&mut reply);
+        }
         reply["Name"] = name.into();
         reply["ARN"] = arn(name).into();
         Ok(reply)

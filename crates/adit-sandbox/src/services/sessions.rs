@@ -27,12 +27,12 @@ pub(super) fn start(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refu
     let document = Document::read(cloud, request)?;
     // A mistyped id looks just like an instance that is booting.
     let connected =
-        instance(cloud, target).and_then(|instance| Some((instance, instance.connection()?)));
-    let (instance, boot) = connected
+        instance(cloud, target).and_then(|instance| Some((instance.connection()?, instance)));
+    let (boot, instance) = connected
         .ok_or_else(|| Refusal::new("TargetNotConnected", format!("{target} is not connected.")))?;
     Ok(ticket(
         cloud,
-        &Session::start(cloud, &request.caller, target, instance, boot, document),
+        &Session::start(cloud, &request.caller, target, &instance, boot, document),
     ))
 }
 
@@ -63,11 +63,9 @@ pub(super) fn connection_status(cloud: &Cloud, request: &Request) -> Result<Valu
     Ok(json!({"Target": target, "Status": if connected { "connected" } else { "notconnected" }}))
 }
 
-fn instance<'a>(cloud: &'a Cloud, target: &str) -> Option<&'a Arc<Instance>> {
-    cloud
-        .instances
-        .iter()
-        .find(|instance| instance.id == target || target == CONTAINER)
+fn instance(cloud: &Cloud, target: &str) -> Option<Arc<Instance>> {
+    let mut instances = cloud.all_instances().into_iter();
+    instances.find(|instance| instance.id == target || target == CONTAINER)
 }
 
 fn ticket(cloud: &Cloud, session: &Session) -> Value {

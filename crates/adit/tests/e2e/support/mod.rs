@@ -17,6 +17,7 @@ pub mod command;
 pub mod databases;
 pub mod home;
 pub mod leaks;
+pub mod moto;
 pub mod output;
 pub mod ports;
 pub mod postgres;

@@ -110,6 +110,33 @@ impl<'a> Workspace<'a> {
         workspace
     }
 
+    /// Lets `init` install `hashicorp/NAME`, which the tool `tool` holds.
+    #[track_caller]
+    pub fn offer_provider(&self, tool: &str, name: &str) {
+        let only_entry = |folder: &Path| {
+            fs::read_dir(folder)
+                .unwrap()
+                .next()
+                .unwrap()
+                .unwrap()
+                .path()
+        };
+        let plugins = tools::folder(tool).join("plugins/registry.terraform.io");
+        let platform = only_entry(&only_entry(&plugins.join("hashicorp").join(name)));
+        let program = only_entry(&platform);
+        let script = format!(
+            "#!/bin/sh\nexec {}\n",
+            shlex::try_quote(program.to_str().unwrap()).unwrap()
+        );
+        let settings = Path::new(&self.environment[OsStr::new("TF_CLI_CONFIG_FILE")]);
+        for registry in ["registry.terraform.io", "registry.opentofu.org"] {
+            let file = settings
+                .with_file_name(registry)
+                .join(program.strip_prefix(&plugins).unwrap());
+            self.home.write_executable(file, &script);
+        }
+    }
+
     /// Replaces main.tf.
     pub fn configure(&self, configuration: &str) {
         if configuration.contains("required_providers") {
