@@ -105,7 +105,11 @@ pub trait Resource<P>: Block {
     }
 
     /// Returns the state of the existing object that `id` names.
-    fn import(_id: &str, _call: &Call<P>) -> impl Future<Output = Result<Self, Diagnostic>> + Send {
+    fn import(
+        _id: &str,
+        _private: &mut Self::Private,
+        _call: &Call<P>,
+    ) -> impl Future<Output = Result<Self, Diagnostic>> + Send {
         async {
             Err(Diagnostic::error(
                 "This resource cannot be imported",

@@ -61,7 +61,7 @@ pub(crate) trait AnyResource<P>: Send + Sync {
         &self,
         id: &'a str,
         call: &'a Call<P>,
-    ) -> BoxFuture<'a, Result<Value, Diagnostic>>;
+    ) -> BoxFuture<'a, Result<Stored, Diagnostic>>;
     /// Creates, updates or deletes the resource. After an error the prior state stands.
     fn apply<'a>(
         &self,
@@ -146,8 +146,12 @@ impl<P: Send + Sync, T: Resource<P>> AnyResource<P> for Erased<T> {
         &self,
         id: &'a str,
         call: &'a Call<P>,
-    ) -> BoxFuture<'a, Result<Value, Diagnostic>> {
-        Box::pin(async move { Ok(T::import(id, call).await?.to_value()) })
+    ) -> BoxFuture<'a, Result<Stored, Diagnostic>> {
+        Box::pin(async move {
+            let mut private = T::Private::default();
+            let resource = T::import(id, &mut private, call).await?;
+            Ok(stored(&resource, &private, None))
+        })
     }
 
     fn apply<'a>(

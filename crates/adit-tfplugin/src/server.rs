@@ -347,9 +347,10 @@ impl<P: Provider> Server<P> {
             resource.import(&request.id, &call).await
         };
         let outcome = outcome.await;
-        let imported = outcome.iter().map(|state| wire::ImportedResource {
+        let imported = outcome.iter().map(|stored| wire::ImportedResource {
             type_name: request.type_name.clone(),
-            state: Some(state.into()),
+            state: Some((&stored.state).into()),
+            private: stored.private.clone(),
         });
         wire::ImportResourceStateResponse {
             imported: imported.collect(),

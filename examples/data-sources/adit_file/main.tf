@@ -1,5 +1,5 @@
 data "adit_file" "version" {
-  target = "web-1"
+  target = var.instance_id
   path   = "app/VERSION"
   wait   = "10m" # for cloud-init to write it
 }

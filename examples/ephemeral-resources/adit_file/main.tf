@@ -1,5 +1,5 @@
 ephemeral "adit_file" "join_token" {
-  target = "web-1"
+  target = var.instance_id
   path   = "cluster/token"
 }
 

@@ -3,3 +3,8 @@ terraform {
     adit = { source = "terraform.local/adit/adit" }
   }
 }
+
+variable "instance_id" {
+  description = "In a module of your own, write aws_instance.web.id."
+  default     = "i-00000000000000001"
+}

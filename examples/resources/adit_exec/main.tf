@@ -1,5 +1,5 @@
 resource "adit_exec" "register" {
-  target      = "web-1"
+  target      = var.instance_id
   user        = "ubuntu"
   environment = { CLUSTER = "blue" }
   forward_env = ["JOIN_TOKEN"] # from Terraform's own environment, and never in state

@@ -1,5 +1,5 @@
 resource "adit_file" "settings" {
-  target       = "web-1"
+  target       = var.instance_id
   path         = "app/settings.json"
   content      = jsonencode({ workers = 4 })
   mode         = "0640"
@@ -7,7 +7,7 @@ resource "adit_file" "settings" {
 }
 
 resource "adit_file" "key" {
-  target      = "web-1"
+  target      = var.instance_id
   path        = "app/api.key"
   content_env = "API_KEY"
   triggers    = { version = 1 }

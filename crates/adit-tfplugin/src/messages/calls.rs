@@ -243,6 +243,8 @@ pub struct ImportedResource {
     pub type_name: String,
     #[prost(message, optional, tag = "2")]
     pub state: Option<DynamicValue>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub private: Vec<u8>,
 }
 
 /// Asks for another type's state to be taken over, for a `moved` block.

@@ -98,7 +98,7 @@ async fn show_progress(transfer: &Transfer, console: &Console) -> Infallible {
 /// Returns the target and path in an argument, or `None` if it is local.
 ///
 /// As for scp, a colon before any slash makes it remote. Two kinds of target hold a colon themselves.
-fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
+pub fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
     let bytes = argument.as_bytes();
     let colon_from =
         |start: usize| Some(start + bytes[start..].iter().position(|&byte| byte == b':')?);

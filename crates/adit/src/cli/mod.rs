@@ -26,6 +26,7 @@ use std::time::Duration;
 use adit_core::{Error, Result};
 use clap::{Parser, Subcommand};
 
+pub use self::cp::remote_side;
 use self::exit::{Codes, Exit};
 use crate::console::Console;
 

@@ -31,10 +31,12 @@ pub fn server() -> Server<Adit> {
         .data_source::<tunnel::Tunnel>()
         .ephemeral::<ssh::Ssh>()
         .resource::<exec::Exec>()
+        .action::<exec::ExecAction>()
         .resource::<file::File>()
         .data_source::<file_content::Content>()
         .ephemeral::<file_content::SecretContent>()
         .resource::<lambda::LambdaInvocation>()
+        .action::<lambda::LambdaAction>()
         .resource::<password::Password>()
         .ephemeral::<password::CurrentPassword>()
 }
@@ -73,6 +75,8 @@ pub struct Adit {
     fresh_versions: Mutex<BTreeMap<String, String>>,
     /// From each ledger key that has been planned to the payload that it was planned with.
     ledger_payloads: Mutex<BTreeMap<String, lambda::PayloadArguments>>,
+    names: support::Names,
+    files: file::Claims,
 }
 
 impl Adit {
@@ -81,10 +85,7 @@ impl Adit {
     }
 
     async fn account(&self) -> Result<&Account> {
-        let (options, settings) = self.setup.get().cloned().ok_or_else(|| {
-            Error::usage("the adit provider block depends on values that are not known until apply")
-                .hint("Add depends_on to this block, so that it is read during the apply.")
-        })?;
+        let (options, settings) = self.setup.get().cloned().ok_or_else(not_configured)?;
         let load = || async { Account::new(Aws::load(options).await?, settings, Arc::new(Silent)) };
         let account = self.account.get_or_try_init(load).await?;
         if self.interrupted.is_cancelled() {
@@ -112,6 +113,16 @@ impl Provider for Adit {
         Ok(())
     }
 
+    /// OpenTofu would call an unknown result a bug in the provider. Nothing in the protocol tells it
+    /// from Terraform, which takes one, so the process's name has to.
+    fn check_unknown_results(&self) -> Result<(), Diagnostic> {
+        let core = crate::detach::terraform_above().and_then(crate::os::process);
+        if core.is_some_and(|core| core.name.starts_with("tofu")) {
+            return Err(support::diagnostic(&not_configured()));
+        }
+        Ok(())
+    }
+
     fn stop(&self) {
         self.interrupted.cancel();
         self.account
@@ -125,4 +136,10 @@ impl Provider for Adit {
             account.shutdown().await;
         }
     }
+}
+
+fn not_configured() -> Error {
+    Error::usage("the adit provider block depends on values that are not known until apply").hint(
+        "Add depends_on to this block, with the resources that those values come from, so that it is read during the apply.",
+    )
 }

@@ -3,7 +3,7 @@ use adit_remote::ssh::SshFront;
 use adit_tfplugin::{Attr, Ephemeral, block};
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, account, wait};
+use super::support::{Call, Checked, Diagnose, remote_or_refusal, wait};
 
 block! {
     /// An SSH server on loopback through which stock `remote-exec` and `file` provisioners reach
@@ -34,10 +34,7 @@ impl Ephemeral<Adit> for Ssh {
     }
 
     async fn open(&mut self, call: &Call) -> Checked<Option<SshFront>> {
-        if !call.provider.is_configured() {
-            return Ok(None);
-        }
-        let front = SshFront::open(account(call).await?.remote(), wait(&self.wait)?)
+        let front = SshFront::open(&remote_or_refusal(call).await?, wait(&self.wait)?)
             .await
             .diagnose()?;
         self.host = Attr::Known(front.address.ip().to_string());

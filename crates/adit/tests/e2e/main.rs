@@ -7,6 +7,7 @@
 mod api_log;
 mod copy;
 mod credentials;
+mod day_two;
 mod doctor;
 mod exec;
 mod fleet;
@@ -23,6 +24,7 @@ mod provider_resources;
 mod provider_ssh;
 mod provider_tunnel;
 mod renewal;
+mod sandbox;
 mod scripts;
 mod second_opinion;
 mod selftest;

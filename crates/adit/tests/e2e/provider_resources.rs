@@ -75,7 +75,7 @@ fn a_script_runs_again_only_for_the_arguments_that_say_so(core: Core) {
     workspace
         .destroy()
         .succeeds()
-        .says("is gone from us-east-1, so adit did not run destroy_script");
+        .says("is gone from us-east-1, so adit did not run destroy_script (echo …)");
     assert_nothing_left(&home, &aws);
 }
 

@@ -9,6 +9,14 @@ fn state_of_version_1_opens_whole_and_plans_no_change(core: Core) {
     let stored = include_str!("stored/1/state.json");
     let workspace = Workspace::new(&home, core, include_str!("stored/1/main.tf"));
     workspace.write("terraform.tfstate", stored);
+    // With a refresh too, apart from the password, whose secret this sandbox does not have.
+    let others =
+        ["exec", "file", "lambda_invocation"].map(|name| format!("-target=adit_{name}.it"));
+    let plan = workspace.command("plan").arg("-detailed-exitcode");
+    plan.args(others)
+        .run()
+        .succeeds()
+        .does_not_say("Cannot tell");
     let apply = workspace
         .command("apply")
         .args(["-auto-approve", "-refresh=false"]);

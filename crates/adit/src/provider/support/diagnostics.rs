@@ -4,7 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use adit_core::{Error, Reporter, Result, text};
-use adit_tfplugin::{Diagnostic, Warnings};
+use adit_tfplugin::{Diagnostic, Progress, Warnings};
+use parking_lot::Mutex;
 
 use super::{Call, Checked};
 
@@ -42,30 +43,39 @@ impl<T> Diagnose<T> for Result<T> {
     }
 }
 
-/// Warnings become diagnostics. Progress can only be logged: a provider has no way to show any.
-pub struct CallReporter(Warnings);
+/// Warnings become diagnostics. Progress is logged, and an action also shows it.
+pub struct CallReporter {
+    warnings: Warnings,
+    progress: Progress,
+    last_message: Mutex<String>,
+}
 
 impl Reporter for CallReporter {
     fn progress(&self, message: &str) {
         tracing::info!("{message}");
+        let previous = std::mem::replace(&mut *self.last_message.lock(), message.to_owned());
+        if previous != message {
+            self.progress.show(text::printable(message));
+        }
     }
 
     fn warn(&self, warning: &Error) {
         tracing::warn!("{}", warning.one_line());
-        self.0.push(diagnostic(warning));
+        self.warnings.push(diagnostic(warning));
     }
 }
 
 pub fn reporter(call: &Call) -> Arc<CallReporter> {
-    Arc::new(CallReporter(call.warnings.clone()))
+    Arc::new(CallReporter {
+        warnings: call.warnings.clone(),
+        progress: call.progress.clone(),
+        last_message: Mutex::default(),
+    })
 }
 
 /// For what stays open after its call: a failed provisioner or Ctrl-C ends the run without any
 /// further diagnostics, so a terminal, if there is one, is told at once.
-pub struct LiveReporter(
-    pub Arc<CallReporter>,
-    pub parking_lot::Mutex<Option<String>>,
-);
+pub struct LiveReporter(pub Arc<CallReporter>, pub Mutex<Option<String>>);
 
 impl Reporter for LiveReporter {
     fn progress(&self, message: &str) {

@@ -4,11 +4,17 @@ mod arguments;
 mod destroy;
 mod diagnostics;
 mod hosts;
+mod notices;
+mod placement;
+mod unconfigured;
 
 pub use self::arguments::{at_most_one, check_variable_names, login, parse, required, wait};
 pub use self::destroy::{on_unreachable, unless_gone};
 pub use self::diagnostics::{Diagnose, LiveReporter, diagnostic, reporter};
-pub use self::hosts::{account, host, stored_host};
+pub use self::hosts::{account, host, planned_host, stored_host};
+pub use self::notices::{announce, because_of, warn_not_kept};
+pub use self::placement::{Names, Placement};
+pub use self::unconfigured::remote_or_refusal;
 
 pub type Call = adit_tfplugin::Call<super::Adit>;
 pub type Checked<T = ()> = Result<T, adit_tfplugin::Diagnostic>;

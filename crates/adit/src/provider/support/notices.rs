@@ -1,0 +1,37 @@
+//! What a plan says beside its list of changes.
+//!
+//! A warning is all that a provider can add to a plan. Terraform plans again before it applies, and
+//! shows the warning again at the end, so each is worded to hold at both times.
+
+use adit_core::{Error, Reporter};
+use adit_tfplugin::Diagnostic;
+
+use super::{Call, reporter};
+
+/// Says what the apply does, and why.
+pub fn announce(call: &Call, what: &str, why: &str) {
+    reporter(call).warn(&Error::failed(format!("this apply {what}")).detail(why));
+}
+
+/// Returns the sentence that gives changed arguments as the reason for some work.
+pub fn because_of(changed: &[&str], is_known: bool) -> String {
+    let names = changed.join(", ");
+    if is_known {
+        format!("The reason is a change of: {names}.")
+    } else {
+        format!(
+            "The reason is a change of: {names}. A value that turns out the same at apply does not count."
+        )
+    }
+}
+
+/// Says that a result which is now to be kept stays null, since it was not kept when it was made.
+pub fn warn_not_kept(call: &Call, argument: &'static str, results: &str, work: &str) {
+    let warning = Diagnostic::error(
+        format!("{results} will be null until the next {work}"),
+        format!(
+            "The state holds none from an earlier {work}, and {argument} alone does not start another. Change triggers to have one."
+        ),
+    );
+    call.warnings.push(warning.at(argument));
+}

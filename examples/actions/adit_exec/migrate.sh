@@ -1,0 +1,3 @@
+#!/bin/sh
+set -eu
+echo "migrating to $RELEASE with the token $TOKEN"

@@ -1,0 +1,5 @@
+terraform {
+  required_providers {
+    adit = { source = "terraform.local/adit/adit" }
+  }
+}
