@@ -13,6 +13,7 @@ ansible              pypi    ansible==12.3.0 boto3==1.45.8
 aws-cli              conda   aws-session-manager-plugin=1.2.398.0
 busybox              debian  busybox
 go                   conda   go-nocgo=1.26.3
+mariadb              debian  mariadb-server mariadb-server-core mariadb-client-core libmariadb3 libnuma1 liburing2 libedit2 libncurses6
 ministack            pypi    ministack==1.5.33
 moto                 pypi    moto[server]==5.2.7
 musl                 debian  musl musl-dev musl-tools

@@ -1,37 +1,46 @@
-//! Changing the password of an RDS database or an ElastiCache cache, and of the secret that holds
-//! it, so that a crash at any point can be recovered from. [`machine`] explains how.
+//! Changing the password of an RDS database, an ElastiCache cache or a database user, and of the
+//! secret that holds it, so that a crash at any point can be recovered from. [`machine`] explains how.
 //!
 //! Start at [`Rotation`]. This crate must never know of Session Manager: it is handed a way to
 //! [`Dial`]. It is internal to adit and offers no stable interface.
 
 mod aws;
-mod backend;
+mod check;
 mod document;
+mod interrupt;
 mod lock;
 mod login;
 pub mod machine;
 mod report;
 mod rules;
+mod server;
 #[cfg(test)]
 mod simulation;
 mod status;
+mod store;
 mod target;
+mod users;
 
+use std::fmt::Display;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use adit_aws::Aws;
-use adit_core::{Effect, Error, ErrorKind, Masker, Reporter, Result, SecretString, duration};
+use adit_core::{Effect, Error, Masker, Reporter, Result, SecretString};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::aws::AwsBackend;
+use crate::aws::{ManagedServer, Secrets};
+pub use crate::check::{Agreement, Check};
+use crate::interrupt::{Interrupt, interruption};
 pub use crate::login::Dial;
+use crate::login::Prober;
 use crate::machine::Machine;
 pub use crate::report::{Evidence, Outcome, Report, Step};
-pub use crate::status::{Status, current_login, status};
-pub use crate::target::Target;
+use crate::server::Server;
+pub use crate::status::{Status, Unfinished, current_login, status};
+pub use crate::target::{Strategy, Subject, Target};
+use crate::users::{RealDatabases, UserServer};
 
 /// The default of [`Rotation::placeholder`].
 pub const DEFAULT_PLACEHOLDER: &str = "ChangeMeViaScriptOrConsole";
@@ -40,23 +49,21 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(20);
 /// The default of [`Rotation::grace`].
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 const RUN_AGAIN: &str = "Run it again: that finishes whatever was begun.";
-/// How long a rotation goes on after an interrupt, once RDS has been sent the password.
-const MAX_TIME_AFTER_INTERRUPT: Duration = Duration::from_mins(1);
 
 /// A request to give a secret and its server one password.
 #[derive(Clone)]
 pub struct Rotation {
     /// The secret's name or ARN.
     pub secret_id: String,
-    /// The database or cache, or `None` to take it from the secret.
-    pub target: Option<Target>,
+    /// Whose password it is.
+    pub subject: Subject,
     /// The password that both should have.
     pub wanted: Wanted,
     /// Whether to send the password again although the secret already holds it.
     pub force: bool,
     /// A value that stands for "no password yet", and is never sent.
     pub placeholder: String,
-    /// How long a cache accepts both passwords after the secret has changed.
+    /// How long the old login keeps working after the secret has changed, on a server that allows it.
     pub grace: Duration,
     /// How long the whole rotation may wait, for the server, for other runs and for AWS to recover.
     pub timeout: Duration,
@@ -76,7 +83,7 @@ pub enum Wanted {
     },
 }
 
-/// The means to confirm a change by a real TLS login.
+/// The means to log in over TLS, to confirm a change or to make it by SQL.
 pub struct Verification {
     /// The way to reach the server.
     pub dial: Box<dyn Dial>,
@@ -97,31 +104,61 @@ impl Rotation {
         reporter: &dyn Reporter,
         interrupted: &CancellationToken,
     ) -> Result<Report> {
-        let mut backend = AwsBackend::new(aws, &self.secret_id, verification)?;
-        backend.interrupted = interrupted.clone();
+        let secrets = Secrets::new(aws, &self.secret_id)?;
+        let prober = verification.map(Prober::new).transpose()?;
+        match &self.subject {
+            Subject::Managed(target) => {
+                let server = ManagedServer {
+                    aws,
+                    target: target.as_ref(),
+                    prober: prober.as_ref(),
+                };
+                self.run_on(&secrets, &server, reporter, interrupted).await
+            }
+            Subject::User {
+                strategy,
+                admin_secret_id,
+            } => {
+                let prober =
+                    prober.ok_or_else(|| Error::usage("there is no way to the database"))?;
+                let databases = RealDatabases {
+                    aws,
+                    admin_secret_id: admin_secret_id.as_deref(),
+                    prober: &prober,
+                };
+                let server = UserServer {
+                    databases: &databases,
+                    strategy: *strategy,
+                    wants_overlap: !self.grace.is_zero(),
+                };
+                self.run_on(&secrets, &server, reporter, interrupted).await
+            }
+        }
+    }
+
+    async fn run_on(
+        &self,
+        secrets: &Secrets,
+        server: &impl Server,
+        reporter: &dyn Reporter,
+        interrupted: &CancellationToken,
+    ) -> Result<Report> {
+        let interrupt = Interrupt::new(interrupted.clone());
         let mut steps = Vec::new();
         let mut masker = Masker::default();
-        let given_up = async {
-            interrupted.cancelled().await;
-            if backend.has_sent_to_rds.load(Ordering::Relaxed) {
-                reporter.warn(&Error::failed(format!(
-                    "the password has been sent, and logins would fail if the rotation stopped now, so it goes on for up to {}",
-                    duration::format(MAX_TIME_AFTER_INTERRUPT)
-                )));
-                tokio::time::sleep(MAX_TIME_AFTER_INTERRUPT).await;
-            }
-        };
         let span = tracing::info_span!("rotation", secret = %self.secret_id);
         let machine = Box::pin(Machine::run(
-            &backend,
+            secrets,
+            server,
             self,
             reporter,
+            &interrupt,
             &mut steps,
             &mut masker,
         ));
         let outcome = tokio::select! {
             biased;
-            () = given_up => Err(interruption().with_effect(Effect::Unknown).hint(RUN_AGAIN)),
+            () = interrupt.given_up(reporter) => Err(interruption().with_effect(Effect::Unknown).hint(RUN_AGAIN)),
             outcome = machine.instrument(span.clone()) => outcome,
         };
         reporter.progress_done();
@@ -141,6 +178,16 @@ impl Rotation {
     }
 }
 
-fn interruption() -> Error {
-    Error::new(ErrorKind::Interrupted, "the rotation was interrupted")
+/// Returns the error for a server that refuses the secret's current password.
+fn drift(target: &dyn Display, is_database_user: bool) -> Error {
+    let hint = if is_database_user {
+        "Send it again through an administrator: give --admin-secret and --force, or in Terraform set admin_secret_id and change force_version."
+    } else {
+        "Send it again: give it with --force, or in Terraform change force_version."
+    };
+    Error::failed(format!(
+        "{target} refuses the password that the secret holds"
+    ))
+    .detail("It was changed on the server alone.")
+    .hint(hint)
 }

@@ -12,6 +12,9 @@ pub struct Report {
     pub outcome: Outcome,
     /// The secret's current version.
     pub version_id: Option<String>,
+    /// The user that the current version names, after a rotation by SQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub username: Option<String>,
     /// What showed that the server has the password.
     pub evidence: Evidence,
     /// Each step that was taken, in order.

@@ -1,5 +1,8 @@
 //! What each engine accepts as a password.
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
 use adit_core::{Error, Result};
 
 use crate::Target;
@@ -15,14 +18,34 @@ pub(crate) fn check(target: &Target, engine: &str, password: &str) -> Result<()>
         Target::CacheUser(_) => (16, 128, ",/\"@ "),
         _ if engine.contains("oracle") => (8, 30, "/\"@&'"),
         _ if engine.starts_with("db2") => (8, 255, "/\"@"),
+        _ if engine == "docdb" => (8, 100, "/\"@"),
         Target::RdsCluster(_) if engine.contains("postgres") => (8, 99, "/\"@"),
         _ if engine.contains("postgres") || engine.contains("sqlserver") => (8, 128, "/\"@"),
         _ => (8, 41, "/\"@"),
     };
+    check_within(target, engine, min_length..=max_length, forbidden, password)
+}
+
+/// Refuses a password that not every client of a database user could send.
+pub(crate) fn check_for_user(user: &dyn Display, engine: &str, password: &str) -> Result<()> {
+    check_within(user, engine, 8..=256, "", password)
+}
+
+fn check_within(
+    target: &dyn Display,
+    engine: &str,
+    lengths: RangeInclusive<usize>,
+    forbidden: &str,
+    password: &str,
+) -> Result<()> {
     let why = if !password.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
         "it may hold only printable ASCII".to_owned()
-    } else if !(min_length..=max_length).contains(&password.len()) {
-        format!("it must have {min_length} to {max_length} characters")
+    } else if !lengths.contains(&password.len()) {
+        format!(
+            "it must have {} to {} characters",
+            lengths.start(),
+            lengths.end()
+        )
     } else if password.contains(|c| forbidden.contains(c)) {
         let listed: Vec<String> = forbidden
             .chars()
@@ -41,6 +64,11 @@ pub(crate) fn check(target: &Target, engine: &str, password: &str) -> Result<()>
     Err(Error::usage(format!(
         "{target} ({engine}) does not accept this password: {why}"
     )))
+}
+
+/// Fills `bytes` from the system's source of randomness.
+pub(crate) fn system_random(bytes: &mut [u8]) {
+    aws_lc_rs::rand::fill(bytes).expect("the system has randomness");
 }
 
 /// Generates a password of about 170 bits. It starts with a letter and has each class of character,
@@ -79,6 +107,7 @@ mod tests {
             (&instance, "oracle-ee", 8, 30, '&'),
             (&instance, "sqlserver-se", 8, 128, 'é'),
             (&instance, "db2-se", 8, 255, '\n'),
+            (&cluster, "docdb", 8, 100, '/'),
             (&cluster, "aurora-mysql", 8, 41, '@'),
             (&Target::CacheGroup("x".into()), "valkey", 16, 128, '%'),
             (&Target::CacheUser("x".into()), "valkey", 16, 128, ','),

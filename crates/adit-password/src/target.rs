@@ -1,8 +1,33 @@
 //! Whose password is changed.
 
 use std::fmt;
+use std::str::FromStr;
 
 use adit_core::{Error, Result};
+
+/// Whose password a secret holds, and so how it is changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// A master user's or a cache's, which AWS's API changes. With `None`, the secret names the
+    /// database.
+    Managed(Option<Target>),
+    /// That of the database user whom the secret names, which SQL changes.
+    User {
+        /// Whether the user stays the same.
+        strategy: Strategy,
+        /// The secret of a user who may change the passwords of others, in place of `masterarn`.
+        admin_secret_id: Option<String>,
+    },
+}
+
+/// How a database user's password is rotated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// The user gets a new password.
+    SingleUser,
+    /// Two users take turns, and the one that is not in use gets the new password.
+    AlternatingUsers,
+}
 
 /// The database or cache whose password is changed, by its identifier.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,9 +74,30 @@ impl Target {
         id
     }
 
-    /// Returns whether it accepts two passwords for a while, so that the old one has to be retired.
+    /// Returns whether it is ElastiCache's.
     pub(crate) fn is_cache(&self) -> bool {
         matches!(self, Self::CacheGroup(_) | Self::CacheUser(_))
+    }
+}
+
+impl Strategy {
+    /// Returns the word that flags and arguments use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SingleUser => "single-user",
+            Self::AlternatingUsers => "alternating-users",
+        }
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        [Self::SingleUser, Self::AlternatingUsers]
+            .into_iter()
+            .find(|strategy| strategy.name() == text)
+            .ok_or_else(|| Error::usage("the strategy must be single-user or alternating-users"))
     }
 }
 

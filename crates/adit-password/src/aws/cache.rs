@@ -6,10 +6,11 @@ use aws_sdk_elasticache::Client;
 use aws_sdk_elasticache::types::{AuthTokenUpdateStrategyType, ReplicationGroup};
 
 use super::{address, check_status, classify_reply, single_item};
-use crate::backend::{Change, SendOutcome, Server, is_transient};
+use crate::server::{Change, Confirmation, Description, Overlap, SendOutcome};
+use crate::store::is_transient;
 
 /// Describes a replication group, and refuses one that cannot have an AUTH token.
-pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Server> {
+pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Description> {
     let reply = Client::new(&aws.config(Service::ElastiCache))
         .describe_replication_groups()
         .replication_group_id(id)
@@ -32,10 +33,14 @@ pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Server> {
     }
     let status = found.status().unwrap_or_default().to_owned();
     check_status(&status)?;
-    Ok(Server {
+    Ok(Description {
+        overlap: Overlap::TwoPasswords,
+        confirmation: Confirmation::Status,
         engine: found.engine().unwrap_or("redis").to_lowercase(),
         user: None,
         address: endpoint(&found),
+        aliases: other_hosts(&found),
+        has_queued_changes: false,
         is_usable: status == "available",
         status,
         is_changing: found
@@ -48,7 +53,7 @@ pub(super) async fn describe_group(aws: &Aws, id: &str) -> Result<Server> {
 }
 
 /// Describes a user. With `wants_address` it also looks for a group that the user can log in to.
-pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> Result<Server> {
+pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> Result<Description> {
     let client = Client::new(&aws.config(Service::ElastiCache));
     let found = single_item(
         aws,
@@ -80,14 +85,16 @@ pub(super) async fn describe_user(aws: &Aws, id: &str, wants_address: bool) -> R
             .iter()
             .any(|id| found.user_group_ids().contains(id))
     });
-    Ok(Server {
+    Ok(Description {
+        overlap: Overlap::TwoPasswords,
+        confirmation: Confirmation::Status,
         engine: found.engine().unwrap_or("redis").to_lowercase(),
         user: found.user_name.clone(),
         address: group.and_then(endpoint),
         is_usable: status == "active",
         is_changing: status == "modifying",
         status,
-        token_modified: None,
+        ..Description::default()
     })
 }
 
@@ -109,10 +116,23 @@ fn endpoint(group: &ReplicationGroup) -> Option<(String, u16)> {
     address(endpoint.address(), endpoint.port)
 }
 
+/// Returns the names of a group's reader endpoints and nodes.
+fn other_hosts(group: &ReplicationGroup) -> Vec<String> {
+    let endpoints = group.node_groups().iter().flat_map(|shard| {
+        let nodes = shard.node_group_members().iter();
+        nodes
+            .map(|node| node.read_endpoint())
+            .chain([shard.reader_endpoint()])
+    });
+    endpoints
+        .filter_map(|endpoint| endpoint?.address.clone())
+        .collect()
+}
+
 /// Adds a token with `ROTATE`, or makes it the only one with `SET`.
 pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> SendOutcome {
     let (strategy, token) = match change {
-        Change::Introduce { new, .. } => (AuthTokenUpdateStrategyType::Rotate, new),
+        Change::Introduce { new, .. } => (AuthTokenUpdateStrategyType::Rotate, new.password),
         Change::Retire { keep } => (AuthTokenUpdateStrategyType::Set, keep),
     };
     let call = Client::new(&aws.config_without_retries(Service::ElastiCache))
@@ -131,7 +151,7 @@ pub(super) async fn modify_group(aws: &Aws, id: &str, change: Change<'_>) -> Sen
 /// Replaces a user's list of passwords.
 pub(super) async fn modify_user(aws: &Aws, id: &str, change: Change<'_>) -> SendOutcome {
     let passwords = match change {
-        Change::Introduce { new, old } => [old, Some(new)],
+        Change::Introduce { new, old, .. } => [old, Some(new.password)],
         Change::Retire { keep } => [None, Some(keep)],
     };
     let call = Client::new(&aws.config_without_retries(Service::ElastiCache))

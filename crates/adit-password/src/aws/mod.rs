@@ -1,164 +1,142 @@
-//! The real [`Backend`].
+//! Secrets Manager as the secret store, and RDS and ElastiCache as servers.
 
 mod cache;
-mod rds;
+pub(crate) mod ownership;
+pub(crate) mod rds;
 mod secrets;
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, explain, is_throttling, never_sent};
-use adit_core::{Error, Result, SecretString};
+use adit_core::{Error, Result};
 use aws_sdk_secretsmanager::error::{ProvideErrorMetadata, SdkError};
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
-use self::secrets::Secrets;
-use crate::backend::{Backend, Change, Reset, Secret, SendOutcome, Server, Version};
-use crate::login::Prober;
-use crate::{Target, Verification};
+pub(crate) use self::secrets::Secrets;
+use crate::document::Document;
+use crate::login::{Endpoint, Prober, Protocol};
+use crate::server::{Change, Description, Intent, Login, Method, Reset, SendOutcome, Server};
+use crate::{Target, rules};
 
-/// How often a version that was just made is asked for, since reads are eventually consistent.
-const MAX_READ_ATTEMPTS: usize = 11;
-const READ_RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long AWS is given to answer a change. It is well within what is left of the lease.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Secrets Manager, RDS and ElastiCache, on the real clock.
-pub(crate) struct AwsBackend {
-    aws: Aws,
-    secrets: Secrets,
-    prober: Option<Prober>,
-    start: Instant,
-    /// Whether RDS may have a password that is not the secret's current one.
-    pub has_sent_to_rds: AtomicBool,
-    /// Once this is cancelled nothing more is sent, since there may be no time to finish.
-    pub interrupted: CancellationToken,
+/// A database or cache whose password AWS's API changes.
+pub(crate) struct ManagedServer<'a> {
+    pub aws: &'a Aws,
+    /// The target that the user named. Without one, the secret names it.
+    pub target: Option<&'a Target>,
+    pub prober: Option<&'a Prober>,
 }
 
-impl AwsBackend {
-    /// Creates the backend for one secret, without calling AWS.
-    pub fn new(aws: &Aws, secret_id: &str, verification: Option<Verification>) -> Result<Self> {
-        Ok(Self {
-            aws: aws.clone(),
-            secrets: Secrets::new(aws, secret_id)?,
-            prober: verification.map(Prober::new).transpose()?,
-            start: Instant::now(),
-            has_sent_to_rds: AtomicBool::new(false),
-            interrupted: CancellationToken::new(),
-        })
-    }
+impl Server for ManagedServer<'_> {
+    type Target = Target;
 
-    /// Returns the value of the named version, or else of the current one.
-    pub async fn read_current(&self, named: Option<&str>) -> Result<SecretString> {
-        let attempts = if named.is_some() {
-            MAX_READ_ATTEMPTS
-        } else {
-            1
+    async fn locate(&self, document: &Document) -> Result<(Target, Description)> {
+        let Some(target) = self.target.cloned().or_else(|| document.target()) else {
+            return Err(Error::usage("nothing says whose password this is").hint(
+                "Name an RDS instance or cluster, or an ElastiCache group or user; or put \
+                 dbInstanceIdentifier in the secret. For a database user of your own, give a strategy.",
+            ));
         };
-        for attempt in 0..attempts {
-            if attempt > 0 {
-                self.sleep(READ_RETRY_DELAY).await;
-            }
-            if let Some(version) = self.secrets.read(named).await? {
-                return Ok(version.text);
-            }
+        let mut server = self.describe(&target).await?;
+        if let (Target::CacheUser(_), Some(host)) = (&target, document.host()) {
+            let port = document.port()?.unwrap_or(Protocol::Redis.default_port());
+            server.address = Some((host.to_owned(), port));
         }
-        Err(self.secrets.missing().detail("Or it has no value yet."))
+        ownership::check(document, &target, &server)?;
+        Ok((target, server))
     }
 
-    /// Returns when the current version was made.
-    pub async fn current_created(&self) -> Result<Option<SystemTime>> {
-        self.secrets.current_created().await
-    }
-}
-
-impl Backend for AwsBackend {
-    /// Counts time spent suspended, as AWS's view of the lease does.
-    fn clock(&self) -> Duration {
-        self.start
-            .elapsed()
-            .max(self.secrets.created.elapsed().unwrap_or_default())
-    }
-
-    async fn sleep(&self, time: Duration) {
-        tokio::time::sleep(time).await;
-    }
-
-    fn random(&self, bytes: &mut [u8]) {
-        aws_lc_rs::rand::fill(bytes).expect("the system has randomness");
-    }
-
-    async fn describe_secret(&self) -> Result<Secret> {
-        Box::pin(self.secrets.describe()).await
-    }
-
-    async fn read(&self, version: &str) -> Result<Option<Version>> {
-        Box::pin(self.secrets.read(Some(version))).await
-    }
-
-    async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
-        Box::pin(self.secrets.put(version, text)).await
-    }
-
-    async fn move_label(&self, label: &str, from: Option<&str>, to: Option<&str>) -> Result<bool> {
-        Box::pin(self.secrets.move_label(label, from, to)).await
-    }
-
-    async fn describe_server(&self, target: &Target) -> Result<Server> {
-        match target {
-            Target::RdsInstance(id) => Box::pin(rds::describe_instance(&self.aws, id)).await,
-            Target::RdsCluster(id) => Box::pin(rds::describe_cluster(&self.aws, id)).await,
-            Target::CacheGroup(id) => Box::pin(cache::describe_group(&self.aws, id)).await,
-            Target::CacheUser(id) => {
-                Box::pin(cache::describe_user(&self.aws, id, self.can_log_in())).await
+    async fn describe(&self, target: &Target) -> Result<Description> {
+        let description = match target {
+            Target::RdsInstance(_) | Target::RdsCluster(_) => {
+                let found = rds::find(self.aws, target).await;
+                found.and_then(rds::Found::into_changeable)
             }
-        }
-        .map_err(|error| error.context(format!("cannot change the password of {target}")))
+            _ => look_up(self.aws, target, self.can_log_in()).await,
+        };
+        description
+            .map_err(|error| error.context(format!("cannot change the password of {target}")))
     }
 
-    async fn send(&self, target: &Target, change: Change<'_>, timeout: Duration) -> SendOutcome {
-        let (Change::Introduce { new: password, .. } | Change::Retire { keep: password }) = change;
-        if self.interrupted.is_cancelled() {
-            return SendOutcome::Refused(crate::interruption());
+    fn check_password(&self, target: &Target, server: &Description, password: &str) -> Result<()> {
+        rules::check(target, &server.engine, password)
+    }
+
+    async fn prepare(
+        &self,
+        target: &Target,
+        server: &Description,
+        _: Intent<'_>,
+    ) -> Result<Method> {
+        if rds::needs_apply_immediately(server) && server.has_queued_changes {
+            return Err(Error::failed(format!(
+                "{target} has other changes that wait for its maintenance window"
+            ))
+            .detail("DocumentDB takes a password at once only together with them, and they can restart it.")
+            .hint("Apply those changes or take them back, and run this again."));
         }
-        self.has_sent_to_rds
-            .store(!target.is_cache(), Ordering::Relaxed);
+        Ok(Method::of(server))
+    }
+
+    async fn send(
+        &self,
+        target: &Target,
+        server: &Description,
+        change: Change<'_>,
+        _: &(dyn Fn() -> bool + Sync),
+    ) -> SendOutcome {
+        let password = match change {
+            Change::Introduce { new, .. } => new.password,
+            Change::Retire { keep } => keep,
+        };
+        let aws = self.aws;
         let sending = async {
             match target {
-                Target::RdsInstance(id) => {
-                    Box::pin(rds::modify_instance(&self.aws, id, password)).await
-                }
+                Target::RdsInstance(id) => Box::pin(rds::modify_instance(aws, id, password)).await,
                 Target::RdsCluster(id) => {
-                    Box::pin(rds::modify_cluster(&self.aws, id, password)).await
+                    Box::pin(rds::modify_cluster(aws, id, server, password)).await
                 }
-                Target::CacheGroup(id) => {
-                    Box::pin(cache::modify_group(&self.aws, id, change)).await
-                }
-                Target::CacheUser(id) => Box::pin(cache::modify_user(&self.aws, id, change)).await,
+                Target::CacheGroup(id) => Box::pin(cache::modify_group(aws, id, change)).await,
+                Target::CacheUser(id) => Box::pin(cache::modify_user(aws, id, change)).await,
             }
         };
-        let sent = tokio::time::timeout(timeout, sending)
+        tokio::time::timeout(SEND_TIMEOUT, sending)
             .await
-            .unwrap_or_else(|_| SendOutcome::Unknown(Error::failed("AWS did not answer in time")));
-        if matches!(sent, SendOutcome::Busy(_) | SendOutcome::Refused(_)) {
-            self.has_sent_to_rds.store(false, Ordering::Relaxed);
-        }
-        sent
+            .unwrap_or_else(|_| SendOutcome::Unknown(Error::failed("AWS did not answer in time")))
     }
 
     async fn resets(&self, target: &Target, since: SystemTime) -> Result<Vec<Reset>> {
-        Box::pin(rds::resets(&self.aws, target, since)).await
+        Box::pin(rds::resets(self.aws, target, since)).await
     }
 
     fn can_log_in(&self) -> bool {
         self.prober.is_some()
     }
 
-    async fn log_in(&self, server: &Server, password: &str) -> Result<bool> {
+    async fn log_in(&self, _: &Target, server: &Description, login: Login<'_>) -> Result<bool> {
         let prober = self
             .prober
-            .as_ref()
             .ok_or_else(|| Error::failed("there is no way to log in"))?;
-        Box::pin(prober.log_in(server, password)).await
+        let endpoint = Endpoint::of(server).map_err(|error| {
+            error.hint("Leave verify_via out, and AWS's own reports confirm the change.")
+        })?;
+        Box::pin(prober.log_in(&endpoint, login)).await
+    }
+}
+
+/// Describes a database or a cache, also a database whose password adit could not change.
+pub(crate) async fn look_up(
+    aws: &Aws,
+    target: &Target,
+    wants_address: bool,
+) -> Result<Description> {
+    match target {
+        Target::RdsInstance(_) | Target::RdsCluster(_) => {
+            Ok(rds::find(aws, target).await?.description)
+        }
+        Target::CacheGroup(id) => Box::pin(cache::describe_group(aws, id)).await,
+        Target::CacheUser(id) => Box::pin(cache::describe_user(aws, id, wants_address)).await,
     }
 }
 

@@ -5,17 +5,37 @@ use std::time::SystemTime;
 use adit_aws::{Aws, Service, explain};
 use adit_core::{Error, Result};
 use aws_sdk_rds::Client;
-use aws_sdk_rds::types::SourceType;
+use aws_sdk_rds::types::{ClusterPendingModifiedValues, SourceType};
 
 use super::{address, check_status, classify_reply, single_item};
 use crate::Target;
-use crate::backend::{Reset, SendOutcome, Server};
+use crate::server::{Description, Reset, SendOutcome};
 
 /// The statuses in which the database runs and a change is worth trying. They can last for hours.
 const USABLE_STATUSES: [&str; 3] = ["available", "backing-up", "storage-optimization"];
 
-/// Describes an instance, and refuses one whose password is not its own to change.
-pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
+/// An instance or a cluster, with what decides whether its password is its own to change.
+pub(crate) struct Found {
+    pub description: Description,
+    /// The cluster that this instance is a member of.
+    cluster: Option<String>,
+    /// The database that it is a replica of.
+    source: Option<String>,
+    is_managed: bool,
+}
+
+/// Describes an instance or a cluster.
+pub(crate) async fn find(aws: &Aws, target: &Target) -> Result<Found> {
+    let mut found = match target {
+        Target::RdsCluster(id) => Box::pin(find_cluster(aws, id)).await?,
+        _ => Box::pin(find_instance(aws, target.id())).await?,
+    };
+    found.description.is_usable = USABLE_STATUSES.contains(&found.description.status.as_str());
+    found.source.take_if(|source| source.is_empty());
+    Ok(found)
+}
+
+async fn find_instance(aws: &Aws, id: &str) -> Result<Found> {
     let reply = Client::new(&aws.config(Service::Rds))
         .describe_db_instances()
         .db_instance_identifier(id)
@@ -26,18 +46,12 @@ pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
         "rds:DescribeDBInstances",
         reply.map(|reply| reply.db_instances),
     )?;
-    if let Some(cluster) = found.db_cluster_identifier() {
-        return Err(
-            Error::failed(format!("it is a member of the cluster {cluster}"))
-                .hint("Name that cluster instead."),
-        );
-    }
     let source = found
         .read_replica_source_db_instance_identifier()
         .or(found.read_replica_source_db_cluster_identifier());
     let endpoint = found.endpoint();
-    check_changeable(
-        Server {
+    Ok(Found {
+        description: Description {
             engine: found.engine().unwrap_or_default().to_owned(),
             user: found.master_username.clone(),
             address: endpoint.and_then(|endpoint| address(endpoint.address(), endpoint.port)),
@@ -45,15 +59,16 @@ pub(super) async fn describe_instance(aws: &Aws, id: &str) -> Result<Server> {
             is_changing: found
                 .pending_modified_values()
                 .is_some_and(|pending| pending.master_user_password.is_some()),
-            ..Server::default()
+            aliases: found.read_replica_db_instance_identifiers().to_vec(),
+            ..Description::default()
         },
-        source,
-        found.master_user_secret.is_some(),
-    )
+        cluster: found.db_cluster_identifier.clone(),
+        source: source.map(str::to_owned),
+        is_managed: found.master_user_secret.is_some(),
+    })
 }
 
-/// Describes a cluster, and refuses one whose password is not its own to change.
-pub(super) async fn describe_cluster(aws: &Aws, id: &str) -> Result<Server> {
+async fn find_cluster(aws: &Aws, id: &str) -> Result<Found> {
     let reply = Client::new(&aws.config(Service::Rds))
         .describe_db_clusters()
         .db_cluster_identifier(id)
@@ -64,8 +79,20 @@ pub(super) async fn describe_cluster(aws: &Aws, id: &str) -> Result<Server> {
         "rds:DescribeDBClusters",
         reply.map(|reply| reply.db_clusters),
     )?;
-    check_changeable(
-        Server {
+    let members = found.db_cluster_members().iter();
+    let aliases = members
+        .filter_map(|member| member.db_instance_identifier.clone())
+        .chain(found.reader_endpoint.clone())
+        .chain(found.custom_endpoints().iter().cloned());
+    let has_queued_changes = found
+        .pending_modified_values
+        .clone()
+        .is_some_and(|mut pending| {
+            pending.master_user_password = None;
+            pending != ClusterPendingModifiedValues::builder().build()
+        });
+    Ok(Found {
+        description: Description {
             engine: found.engine().unwrap_or_default().to_owned(),
             user: found.master_username.clone(),
             address: address(found.endpoint(), found.port),
@@ -73,34 +100,49 @@ pub(super) async fn describe_cluster(aws: &Aws, id: &str) -> Result<Server> {
             is_changing: found
                 .pending_modified_values()
                 .is_some_and(|pending| pending.master_user_password.is_some()),
-            ..Server::default()
+            aliases: aliases.collect(),
+            has_queued_changes,
+            ..Description::default()
         },
-        found.replication_source_identifier(),
-        found.master_user_secret.is_some(),
-    )
+        cluster: None,
+        source: found.replication_source_identifier.clone(),
+        is_managed: found.master_user_secret.is_some(),
+    })
 }
 
-fn check_changeable(server: Server, replica_of: Option<&str>, is_managed: bool) -> Result<Server> {
-    if let Some(source) = replica_of.filter(|source| !source.is_empty()) {
-        return Err(Error::failed(format!("it is a replica of {source}"))
-            .hint("Name that database instead: its replicas follow."));
+impl Found {
+    /// Returns the description, unless the password cannot be changed there.
+    pub fn into_changeable(self) -> Result<Description> {
+        if let Some(cluster) = self.cluster {
+            return Err(
+                Error::failed(format!("it is a member of the cluster {cluster}"))
+                    .hint("Name that cluster instead."),
+            );
+        }
+        if let Some(source) = self.source {
+            return Err(Error::failed(format!("it is a replica of {source}"))
+                .hint("Name that database instead: its replicas follow."));
+        }
+        if self.is_managed {
+            return Err(
+                Error::failed("RDS manages its password (manage_master_user_password)")
+                    .hint("Leave the rotation to RDS, or turn that setting off."),
+            );
+        }
+        if self.description.engine.starts_with("custom-") {
+            return Err(Error::failed(
+                "RDS Custom does not take a password through the API",
+            ));
+        }
+        check_status(&self.description.status)?;
+        Ok(self.description)
     }
-    if is_managed {
-        return Err(
-            Error::failed("RDS manages its password (manage_master_user_password)")
-                .hint("Leave the rotation to RDS, or turn that setting off."),
-        );
-    }
-    if server.engine.starts_with("custom-") {
-        return Err(Error::failed(
-            "RDS Custom does not take a password through the API",
-        ));
-    }
-    check_status(&server.status)?;
-    Ok(Server {
-        is_usable: USABLE_STATUSES.contains(&server.status.as_str()),
-        ..server
-    })
+}
+
+/// Returns whether the server keeps a password for its maintenance window unless it is told not to.
+/// DocumentDB, which answers on RDS's API, does.
+pub(super) fn needs_apply_immediately(server: &Description) -> bool {
+    server.engine == "docdb"
 }
 
 /// Sets an instance's master password. ApplyImmediately is left off: a password does not need it,
@@ -117,11 +159,17 @@ pub(super) async fn modify_instance(aws: &Aws, id: &str, password: &str) -> Send
 }
 
 /// Sets a cluster's master password.
-pub(super) async fn modify_cluster(aws: &Aws, id: &str, password: &str) -> SendOutcome {
+pub(super) async fn modify_cluster(
+    aws: &Aws,
+    id: &str,
+    server: &Description,
+    password: &str,
+) -> SendOutcome {
     let call = Client::new(&aws.config_without_retries(Service::Rds)).modify_db_cluster();
     classify_reply(
         "rds:ModifyDBCluster",
         call.db_cluster_identifier(id)
+            .set_apply_immediately(needs_apply_immediately(server).then_some(true))
             .master_user_password(password)
             .send()
             .await,
@@ -129,7 +177,7 @@ pub(super) async fn modify_cluster(aws: &Aws, id: &str, password: &str) -> SendO
 }
 
 /// Returns the password resets that RDS has logged from `since` on.
-pub(super) async fn resets(aws: &Aws, target: &Target, since: SystemTime) -> Result<Vec<Reset>> {
+pub(crate) async fn resets(aws: &Aws, target: &Target, since: SystemTime) -> Result<Vec<Reset>> {
     let (kind, id) = match target {
         Target::RdsInstance(id) => (SourceType::DbInstance, id),
         Target::RdsCluster(id) => (SourceType::DbCluster, id),

@@ -1,7 +1,7 @@
 //! Secrets Manager.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use adit_aws::{Aws, Service, explain};
 use adit_core::{Error, ErrorKind, ExposeSecret, Result, SecretString};
@@ -12,18 +12,32 @@ use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use crate::backend::{CURRENT, PENDING, Secret, Version};
+use crate::Target;
+use crate::document::Document;
+use crate::store::{CURRENT, Clock, PENDING, PREVIOUS, STAGED, Secret, SecretStore, Version};
 
-/// The label of a version that is not pending yet. Without any label it would become current.
-const STAGED: &str = "ADITSTAGED";
+/// How often a version that was just made is asked for, since reads are eventually consistent.
+const MAX_READ_ATTEMPTS: usize = 11;
+const READ_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// The calls on one secret.
-pub(super) struct Secrets {
+pub(crate) struct Secrets {
     client: aws_sdk_secretsmanager::Client,
     id: String,
     region: String,
-    pub created: SystemTime,
+    started: Instant,
+    started_by_wall_clock: SystemTime,
+}
+
+/// All that adit uses of a secret's metadata.
+pub(crate) struct Metadata {
+    pub labels: Secret,
+    /// The service that manages the secret, if one does.
+    owner: Option<String>,
+    /// The database that RDS manages this secret for.
+    pub database: Option<Target>,
 }
 
 impl Secrets {
@@ -41,12 +55,13 @@ impl Secrets {
             client,
             id: id.to_owned(),
             region: aws.region().to_owned(),
-            created: SystemTime::now(),
+            started: Instant::now(),
+            started_by_wall_clock: SystemTime::now(),
         })
     }
 
-    /// Returns the secret's labels, and refuses a secret that adit may not change.
-    pub async fn describe(&self) -> Result<Secret> {
+    /// Describes the secret, whoever manages it.
+    pub async fn metadata(&self) -> Result<Metadata> {
         let date = ResponseDate::default();
         let found = match self
             .client
@@ -69,12 +84,17 @@ impl Secrets {
             )
             .hint("Restore it first."));
         }
-        if let Some(service) = found.owning_service().filter(|service| !service.is_empty()) {
-            return Err(
-                Error::failed(format!("the secret {} is managed by {service}", self.id))
-                    .hint("Change it through that service."),
-            );
-        }
+        let tag = |name: &str| {
+            let is_it = |key: &str| key.eq_ignore_ascii_case(name);
+            let tag = found
+                .tags()
+                .iter()
+                .find(|tag| tag.key().is_some_and(is_it))?;
+            Some(tag.value()?.to_owned())
+        };
+        let database = tag("aws:rds:primaryDBClusterArn")
+            .map(Target::RdsCluster)
+            .or_else(|| tag("aws:rds:primaryDBInstanceArn").map(Target::RdsInstance));
         let versions = found.version_ids_to_stages.unwrap_or_default();
         let holder = |label: &str| {
             versions
@@ -86,15 +106,34 @@ impl Secrets {
             .0
             .lock()
             .ok_or_else(|| Error::failed("AWS's reply has no date, by which leases are judged"))?;
-        Ok(Secret {
-            current: holder(CURRENT),
-            pending: holder(PENDING),
-            now,
+        Ok(Metadata {
+            labels: Secret {
+                current: holder(CURRENT),
+                pending: holder(PENDING),
+                previous: holder(PREVIOUS),
+                now,
+            },
+            owner: found.owning_service.filter(|service| !service.is_empty()),
+            database,
         })
     }
 
+    /// Returns the JSON of the named version, or else of the current one.
+    pub async fn document(&self, version: Option<&str>) -> Result<Document> {
+        let attempts = version.map_or(1, |_| MAX_READ_ATTEMPTS);
+        for attempt in 0..attempts {
+            if attempt > 0 {
+                self.sleep(READ_RETRY_DELAY).await;
+            }
+            if let Some(found) = Box::pin(self.fetch(version)).await? {
+                return Document::parse(&found.text);
+            }
+        }
+        Err(self.missing().detail("Or it has no value yet."))
+    }
+
     /// Reads a version, or the current one if none is named. Returns `None` if it is not found.
-    pub async fn read(&self, version: Option<&str>) -> Result<Option<Version>> {
+    async fn fetch(&self, version: Option<&str>) -> Result<Option<Version>> {
         let found = match self
             .client
             .get_secret_value()
@@ -140,39 +179,71 @@ impl Secrets {
         Ok(current.and_then(|version| version.created_date?.try_into().ok()))
     }
 
-    /// Adds a version with this id.
-    pub async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
+    /// Returns the error for a secret that does not exist.
+    fn missing(&self) -> Error {
+        Error::new(
+            ErrorKind::NotFound,
+            format!("there is no secret {} in {}", self.id, self.region),
+        )
+        .hint("Check the name, the region and the account.")
+    }
+}
+
+impl Clock for Secrets {
+    /// Counts time spent suspended, as AWS's view of the lease does.
+    fn clock(&self) -> Duration {
+        let by_wall_clock = self.started_by_wall_clock.elapsed().unwrap_or_default();
+        self.started.elapsed().max(by_wall_clock)
+    }
+
+    async fn sleep(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+    }
+
+    fn random(&self, bytes: &mut [u8]) {
+        crate::rules::system_random(bytes);
+    }
+}
+
+impl SecretStore for Secrets {
+    /// Also refuses a secret that adit may not change.
+    async fn describe_secret(&self) -> Result<Secret> {
+        let metadata = Box::pin(self.metadata()).await?;
+        if let Some(service) = metadata.owner {
+            return Err(
+                Error::failed(format!("the secret {} is managed by {service}", self.id))
+                    .hint("Change it through that service."),
+            );
+        }
+        Ok(metadata.labels)
+    }
+
+    async fn read(&self, version: &str) -> Result<Option<Version>> {
+        Box::pin(self.fetch(Some(version))).await
+    }
+
+    async fn put(&self, version: &str, text: &SecretString) -> Result<()> {
         let call = self
             .client
             .put_secret_value()
             .secret_id(&self.id)
             .client_request_token(version)
             .version_stages(STAGED);
-        call.secret_string(text.expose_secret())
-            .send()
+        Box::pin(call.secret_string(text.expose_secret()).send())
             .await
             .map(drop)
             .map_err(|failure| explain("secretsmanager:PutSecretValue", &failure))
     }
 
-    /// Moves a label, and returns `false` if it was not on `from`.
-    pub async fn move_label(
-        &self,
-        label: &str,
-        from: Option<&str>,
-        to: Option<&str>,
-    ) -> Result<bool> {
+    async fn move_label(&self, label: &str, from: Option<&str>, to: Option<&str>) -> Result<bool> {
         let call = self
             .client
             .update_secret_version_stage()
             .secret_id(&self.id)
-            .version_stage(label);
-        match call
+            .version_stage(label)
             .set_remove_from_version_id(from.map(str::to_owned))
-            .set_move_to_version_id(to.map(str::to_owned))
-            .send()
-            .await
-        {
+            .set_move_to_version_id(to.map(str::to_owned));
+        match Box::pin(call.send()).await {
             Ok(_) => Ok(true),
             Err(failure)
                 if matches!(
@@ -188,15 +259,6 @@ impl Secrets {
             }
             Err(failure) => Err(explain("secretsmanager:UpdateSecretVersionStage", &failure)),
         }
-    }
-
-    /// Returns the error for a secret that does not exist.
-    pub fn missing(&self) -> Error {
-        Error::new(
-            ErrorKind::NotFound,
-            format!("there is no secret {} in {}", self.id, self.region),
-        )
-        .hint("Check the name, the region and the account.")
     }
 }
 

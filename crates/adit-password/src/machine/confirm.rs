@@ -1,4 +1,5 @@
-//! Whether the server has the password. Accepted is not applied: RDS may reject it later.
+//! Whether a server behind AWS's API has the password. Accepted is not applied: RDS may reject it
+//! later.
 //!
 //! No transient status is ever waited for, since a poll can miss one.
 
@@ -6,27 +7,20 @@ use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Result};
 
-use super::steps::{Claim, LEASE};
+use super::claim::{Claim, LEASE};
+use super::send::Verdict;
 use super::wait::{MIN_POLL_DELAY, poll_delays};
 use super::{Machine, View};
-use crate::backend::{Backend, Reset, is_transient};
+use crate::Evidence;
 use crate::lock::Purpose;
-use crate::{Evidence, Target};
+use crate::server::{Confirmation, Reset, Server};
+use crate::store::{SecretStore, is_transient};
 
 /// How long the server must look settled, since a read just after the change can be stale.
 const MIN_SETTLED_TIME: Duration = Duration::from_secs(10);
 
 /// The end of the timeout that is kept for promoting and releasing, if RDS's events cannot be read.
 const MAX_TIME_TO_FINISH: Duration = Duration::from_secs(30);
-
-/// What became of a change.
-pub(super) enum Verdict {
-    Applied(Evidence),
-    /// This run's send was not applied, and never will be.
-    Refused(Error),
-    /// The lease ran short while the server was busy.
-    NotSent,
-}
 
 /// What the polls have shown so far.
 struct Observed {
@@ -47,11 +41,11 @@ enum Poll {
     Unconfirmed,
 }
 
-impl<B: Backend> Machine<'_, B> {
+impl<W: SecretStore, S: Server> Machine<'_, W, S> {
     /// Polls until there is evidence for or against the change, or the timeout passes.
     pub(super) async fn confirm(
         &mut self,
-        view: &View,
+        view: &View<S>,
         claim: &Claim<'_>,
         is_acknowledged: bool,
     ) -> Result<Verdict> {
@@ -59,7 +53,7 @@ impl<B: Backend> Machine<'_, B> {
         let mut observed = Observed {
             is_acknowledged,
             settled_since: None,
-            has_events: !target.is_cache(),
+            has_events: view.server.confirmation == Confirmation::Event,
         };
         let mut delays = poll_delays();
         let verdict = loop {
@@ -95,10 +89,15 @@ impl<B: Backend> Machine<'_, B> {
     }
 
     /// Tries a login, describes the server and reads its events, stopping at the first proof.
-    async fn poll(&self, view: &View, claim: &Claim<'_>, observed: &mut Observed) -> Result<Poll> {
+    async fn poll(
+        &self,
+        view: &View<S>,
+        claim: &Claim<'_>,
+        observed: &mut Observed,
+    ) -> Result<Poll> {
         let target = &view.target;
         let applied = |evidence| Ok(Poll::Decided(Verdict::Applied(evidence)));
-        let login = self.log_in(view, claim.password).await;
+        let login = self.log_in(view, claim.login.password).await;
         // A login proves nothing of the old password's retirement, or of a resend that changes nothing.
         let login_decides = match claim.id.purpose {
             Purpose::Change => true,
@@ -106,13 +105,13 @@ impl<B: Backend> Machine<'_, B> {
             Purpose::Retire => false,
         };
         let is_proved = login == Some(true) && login_decides;
-        if is_proved && !target.is_cache() {
+        if is_proved && view.server.confirmation != Confirmation::Status {
             return applied(Evidence::Login);
         }
 
         // Taken first, so that a time in which the server could not be seen does not count as settled.
         let settled_since = observed.settled_since.take();
-        let server = self.backend.describe_server(target).await?;
+        let server = self.server.describe(target).await?;
         // A login tries one node of a cache, and the others may still be changing.
         if is_proved && !server.is_changing {
             return applied(Evidence::Login);
@@ -122,7 +121,7 @@ impl<B: Backend> Machine<'_, B> {
             .is_some_and(|modified| modified >= claim.sends_from);
         observed.is_acknowledged |= server.is_changing || is_token_new;
         if server.is_usable && !server.is_changing {
-            observed.settled_since = settled_since.or(Some(self.backend.clock()));
+            observed.settled_since = settled_since.or(Some(self.store.clock()));
         }
         let is_settled = observed
             .settled_since
@@ -161,7 +160,7 @@ impl<B: Backend> Machine<'_, B> {
         if is_settled && self.elapsed_since(claim.since) > LEASE {
             let error = Error::failed(format!("nothing shows that {target} took the password"));
             if self.is_provably_unapplied(view, claim).await {
-                return Ok(Poll::Decided(Verdict::Refused(error)));
+                return Ok(Poll::Decided(Verdict::Unapplied(error)));
             }
             return Err(error);
         }
@@ -175,7 +174,7 @@ impl<B: Backend> Machine<'_, B> {
     /// warns and does without them.
     async fn read_resets(
         &self,
-        target: &Target,
+        target: &S::Target,
         claim: &Claim<'_>,
         observed: &mut Observed,
     ) -> Result<Vec<Reset>> {
@@ -183,7 +182,7 @@ impl<B: Backend> Machine<'_, B> {
             return Ok(Vec::new());
         }
         let reserve = MAX_TIME_TO_FINISH.min(self.rotation.timeout / 4);
-        match self.backend.resets(target, claim.sends_from).await {
+        match self.server.resets(target, claim.sends_from).await {
             Ok(resets) => Ok(resets),
             Err(error) if is_transient(&error) && self.time_left() > reserve => Err(error),
             Err(error) => {
@@ -197,11 +196,11 @@ impl<B: Backend> Machine<'_, B> {
 
     /// Tries one more login before weaker evidence is taken, and returns whether it was refused. If
     /// it tells nothing either, the user is told why.
-    async fn last_login_is_refused(&self, view: &View, claim: &Claim<'_>) -> bool {
-        if !self.backend.can_log_in() {
+    async fn last_login_is_refused(&self, view: &View<S>, claim: &Claim<'_>) -> bool {
+        if !self.server.can_log_in() {
             return false;
         }
-        match self.backend.log_in(&view.server, claim.password).await {
+        match self.try_password(view, claim.login.password).await {
             Ok(works) => !works,
             Err(error) => {
                 self.reporter.warn(
@@ -215,35 +214,33 @@ impl<B: Backend> Machine<'_, B> {
     }
 
     /// Returns whether a login proves that the server has the password.
-    pub(super) async fn accepts(&self, view: &View, password: &str) -> bool {
+    pub(super) async fn accepts(&self, view: &View<S>, password: &str) -> bool {
         self.log_in(view, password).await == Some(true)
     }
 
     /// Returns whether the old password works, the new one does not, and nothing is pending.
-    pub(super) async fn is_provably_unapplied(&self, view: &View, claim: &Claim<'_>) -> bool {
+    pub(super) async fn is_provably_unapplied(&self, view: &View<S>, claim: &Claim<'_>) -> bool {
         let Some(old) = self.real_password(view.document.password()) else {
             return false;
         };
-        if !self.backend.can_log_in() {
+        if !self.server.can_log_in() {
             return false;
         }
-        let server = self
-            .retry(|| self.backend.describe_server(&view.target))
-            .await;
+        let server = self.retry(|| self.server.describe(&view.target)).await;
         server.is_ok_and(|server| !server.is_changing)
-            && self.log_in(view, claim.password).await == Some(false)
+            && self.log_in(view, claim.login.password).await == Some(false)
             && self.accepts(view, old).await
     }
 
     /// Returns whether the server accepts the password, or `None` where a login tells nothing:
     /// there is no way to try, the attempt failed, or a cache takes any password.
-    async fn log_in(&self, view: &View, password: &str) -> Option<bool> {
-        if !self.backend.can_log_in() {
+    async fn log_in(&self, view: &View<S>, password: &str) -> Option<bool> {
+        if !self.server.can_log_in() {
             return None;
         }
-        let works = self.backend.log_in(&view.server, password).await.ok()?;
-        if works && view.target.is_cache() {
-            let wrong = self.backend.log_in(&view.server, "adit-expects-a-refusal");
+        let works = self.try_password(view, password).await.ok()?;
+        if works && view.server.confirmation == Confirmation::Status {
+            let wrong = self.try_password(view, "adit-expects-a-refusal");
             let takes_any_password = wrong.await.ok()?;
             if takes_any_password {
                 return None;

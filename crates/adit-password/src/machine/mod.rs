@@ -11,8 +11,12 @@
 //! | send | tell the server, only while ample lease is left | takes over |
 //! | confirm | wait for a login, an event or a settled status | takes over |
 //! | promote | move `AWSCURRENT`, by compare-and-swap | retires and releases |
-//! | retire | caches only: after a grace time and under a new lease, drop the old password | takes over |
-//! | release | remove `AWSPENDING` | has nothing to do |
+//! | retire | with two passwords: after a grace time and under a new lease, drop the old password | takes over |
+//! | release | remove `AWSPENDING` and the private label | has nothing to do |
+//!
+//! The machine asks a [`Server`] two things about itself. Its [`Overlap`] says whether there is an
+//! old password to retire, or another user to move to. Its [`Confirmation`] says whether a change
+//! is polled for (`confirm`) or known from the reply (`immediate`).
 //!
 //! A call that AWS throttles or fails is repeated, except for a send that may have arrived. Once a
 //! rotation is pending, that goes on until the timeout, since stopping could leave the server with
@@ -21,7 +25,10 @@
 //! One thing cannot be prevented: a send that reaches AWS after its lease has run out. A login check
 //! finds the result, and force repairs it.
 
+mod claim;
 mod confirm;
+mod immediate;
+mod send;
 mod steps;
 mod wait;
 
@@ -29,20 +36,24 @@ use std::time::Duration;
 
 use adit_core::{Backoff, Effect, Error, ExposeSecret, Masker, Reporter, Result};
 
-use self::steps::CONSISTENCY_DELAY;
-use crate::backend::{Backend, Secret, Server, Version};
+use self::claim::CONSISTENCY_DELAY;
 use crate::document::Document;
+use crate::interrupt::{Interrupt, Stake};
 use crate::lock::{LockId, Purpose};
-use crate::{Evidence, Outcome, Report, Rotation, Step, Target, Wanted, rules};
+use crate::server::{Confirmation, Description, Overlap, Server};
+use crate::store::{Secret, SecretStore, Version};
+use crate::{Evidence, Outcome, Report, Rotation, Step, Strategy, Wanted, rules};
 
 /// How often a version that is not visible yet is asked for.
 const MAX_READ_ATTEMPTS: usize = 10;
 
 /// One run of a [`Rotation`].
-pub(crate) struct Machine<'a, B> {
-    backend: &'a B,
+pub(crate) struct Machine<'a, W, S> {
+    store: &'a W,
+    server: &'a S,
     rotation: &'a Rotation,
     reporter: &'a dyn Reporter,
+    interrupt: &'a Interrupt,
     steps: &'a mut Vec<Step>,
     masker: &'a mut Masker,
     started: Duration,
@@ -53,21 +64,41 @@ pub(crate) struct Machine<'a, B> {
     has_sent: bool,
     /// Versions whose lease this run may end early, because it has no send under way for them.
     own_versions: Vec<String>,
+    /// The password that this run set out to send, by which it knows its own rotation again.
+    own_password: Option<String>,
     lost_claims: usize,
     outcome: Outcome,
     evidence: Evidence,
-    promoted: Option<String>,
+    /// The version that this run made current, and the user that it names.
+    promoted: Option<(String, Option<String>)>,
     /// Whether the stored password worked at the first login, once that has been tried.
     stored_works: Option<bool>,
+    /// The password with which a database user logged in before the change, if any did.
+    working_password: Option<String>,
 }
 
 /// The state of the secret and the server at about one moment.
-struct View {
+struct View<S: Server> {
     secret: Secret,
     current: Option<Version>,
     document: Document,
-    target: Target,
-    server: Server,
+    target: S::Target,
+    server: Description,
+}
+
+impl<S: Server> View<S> {
+    /// Returns how long ago the current version was made.
+    fn age(&self) -> Duration {
+        self.current
+            .as_ref()
+            .and_then(|version| self.secret.now.duration_since(version.created).ok())
+            .unwrap_or_default()
+    }
+
+    /// Returns whether the password is changed by SQL.
+    fn is_sql(&self) -> bool {
+        self.server.confirmation == Confirmation::Reply
+    }
 }
 
 /// Whether the run is over, or must read both sides again.
@@ -77,13 +108,15 @@ enum Next {
     Stop,
 }
 
-impl<'a, B: Backend> Machine<'a, B> {
+impl<'a, W: SecretStore, S: Server> Machine<'a, W, S> {
     /// Runs the rotation to its end. `steps` and `masker` are the caller's, so that it still has
     /// them if it drops this future.
     pub(crate) async fn run(
-        backend: &'a B,
+        store: &'a W,
+        server: &'a S,
         rotation: &'a Rotation,
         reporter: &'a dyn Reporter,
+        interrupt: &'a Interrupt,
         steps: &'a mut Vec<Step>,
         masker: &'a mut Masker,
     ) -> Result<Report> {
@@ -91,21 +124,25 @@ impl<'a, B: Backend> Machine<'a, B> {
             masker.add(password.expose_secret());
         }
         let mut machine = Self {
-            backend,
+            store,
+            server,
             rotation,
             reporter,
+            interrupt,
             steps,
             masker,
-            started: backend.clock(),
+            started: store.clock(),
             poll_delays: wait::poll_delays(),
             is_pending: false,
             has_sent: false,
             own_versions: Vec::new(),
+            own_password: None,
             lost_claims: 0,
             outcome: Outcome::Unchanged,
             evidence: Evidence::None,
             promoted: None,
             stored_works: None,
+            working_password: None,
         };
         match machine.run_to_end().await {
             Err(error) if machine.has_sent && error.effect() == Effect::None => {
@@ -117,12 +154,18 @@ impl<'a, B: Backend> Machine<'a, B> {
 
     async fn run_to_end(&mut self) -> Result<Report> {
         loop {
+            self.interrupt.set_stake(Stake::Nothing);
             let view = self.observe().await?;
             if Box::pin(self.act(&view)).await? == Next::Stop {
+                let (version_id, username) = match self.promoted.take() {
+                    Some((version, user)) => (Some(version), user),
+                    None => (view.secret.current.clone(), view.server.user.clone()),
+                };
                 return Ok(Report {
                     outcome: self.outcome,
                     evidence: self.evidence,
-                    version_id: self.promoted.take().or(view.secret.current),
+                    version_id,
+                    username: username.filter(|_| view.is_sql()),
                     steps: self.steps.clone(),
                 });
             }
@@ -130,7 +173,7 @@ impl<'a, B: Backend> Machine<'a, B> {
     }
 
     /// Reads the secret and describes the server, and checks that they belong together.
-    async fn observe(&mut self) -> Result<View> {
+    async fn observe(&mut self) -> Result<View<S>> {
         let secret = self.describe_secret().await?;
         self.is_pending |= secret.pending.as_deref().and_then(LockId::parse).is_some();
         let current = match &secret.current {
@@ -141,13 +184,8 @@ impl<'a, B: Backend> Machine<'a, B> {
             Some(version) => Document::parse(&version.text)?,
             None => Document::default(),
         };
-        let Some(target) = self.rotation.target.clone().or_else(|| document.target()) else {
-            return Err(Error::usage("nothing says whose password this is").hint(
-                "Name an RDS instance or cluster, or an ElastiCache group or user; or put \
-                 dbInstanceIdentifier in the secret.",
-            ));
-        };
-        let mut server = self.retry(|| self.backend.describe_server(&target)).await?;
+        self.masker.add_all(self.real_password(document.password()));
+        let (target, server) = self.retry(|| self.server.locate(&document)).await?;
         tracing::debug!(
             current = secret.current,
             pending = secret.pending,
@@ -155,11 +193,7 @@ impl<'a, B: Backend> Machine<'a, B> {
             is_changing = server.is_changing,
             "described the secret and {target}"
         );
-        if matches!(target, Target::CacheUser(_)) {
-            server.address = document.address().or(server.address);
-        }
-        document.check(&target, &server)?;
-        self.masker.add_all(self.real_password(document.password()));
+        document.check_password_key()?;
         Ok(View {
             secret,
             current,
@@ -170,7 +204,7 @@ impl<'a, B: Backend> Machine<'a, B> {
     }
 
     /// Finishes an abandoned rotation if there is one, and otherwise does what was asked.
-    async fn act(&mut self, view: &View) -> Result<Next> {
+    async fn act(&mut self, view: &View<S>) -> Result<Next> {
         let Secret {
             current, pending, ..
         } = &view.secret;
@@ -187,16 +221,22 @@ impl<'a, B: Backend> Machine<'a, B> {
                 )),
             );
         }
-        if let Some(given) = self.given_password() {
-            rules::check(&view.target, &view.server.engine, given)?;
+        if let Some(lock) = &lock
+            && lock.sql_overlap.is_some() != view.is_sql()
+        {
+            return Err(self.other_kind_is_pending(lock));
         }
-        if self.backend.can_log_in() && self.stored_works.is_none() {
+        if let Some(given) = self.given_password() {
+            self.server
+                .check_password(&view.target, &view.server, given)?;
+        }
+        // A database user's account can lock, so no login is spent on proving the way to it.
+        if !view.is_sql() && self.server.can_log_in() && self.stored_works.is_none() {
             let stored = self
                 .real_password(view.document.password())
                 .unwrap_or("adit-checks-the-way");
             let works = self
-                .backend
-                .log_in(&view.server, stored)
+                .try_password(view, stored)
                 .await
                 .map_err(|error| error.detail("Nothing was changed."))?;
             self.stored_works = Some(works);
@@ -209,22 +249,17 @@ impl<'a, B: Backend> Machine<'a, B> {
     }
 
     /// Compares the password that is wanted with the stored one, and starts a change if one is due.
-    async fn decide(&mut self, view: &View) -> Result<Next> {
+    async fn decide(&mut self, view: &View<S>) -> Result<Next> {
         let stored = self.real_password(view.document.password());
-        let age = view
-            .current
-            .as_ref()
-            .and_then(|version| view.secret.now.duration_since(version.created).ok())
-            .unwrap_or_default();
         let password = match (&self.rotation.wanted, stored) {
             (
                 Wanted::Generated {
                     unless_younger_than,
                 },
                 Some(stored),
-            ) if age < *unless_younger_than => Some(stored.to_owned()),
+            ) if view.age() < *unless_younger_than => Some(stored.to_owned()),
             (Wanted::Generated { .. }, _) => {
-                Some(rules::generate(|bytes| self.backend.random(bytes)))
+                Some(rules::generate(|bytes| self.store.random(bytes)))
             }
             _ => self.given_password().map(str::to_owned),
         };
@@ -236,7 +271,10 @@ impl<'a, B: Backend> Machine<'a, B> {
                 self.reporter
                     .warn(&warning.hint("Give a password, or have one generated."));
             } else if let Err(drift) = self.check_stored(view).await {
-                self.reporter.warn(&drift);
+                if self.has_moved_on(view).await? {
+                    return Ok(Next::Again);
+                }
+                self.warn(drift);
             }
             self.note("no password was given, so none was changed");
             return Ok(Next::Stop);
@@ -244,7 +282,9 @@ impl<'a, B: Backend> Machine<'a, B> {
         let purpose = match stored {
             Some(stored) if stored == password && self.rotation.force => Purpose::Force,
             Some(stored) if stored == password => {
-                self.check_stored(view).await?;
+                if let Err(drift) = self.check_stored(view).await {
+                    return self.again_if_moved_on(view, drift).await;
+                }
                 self.note(match self.rotation.wanted {
                     Wanted::Generated { .. } => "the stored password is not yet due for a change",
                     _ => "the secret already holds this password",
@@ -258,24 +298,57 @@ impl<'a, B: Backend> Machine<'a, B> {
     }
 
     /// Checks that the server accepts the stored password, if there is a way to log in.
-    async fn check_stored(&mut self, view: &View) -> Result<()> {
-        if !self.backend.can_log_in() {
+    async fn check_stored(&mut self, view: &View<S>) -> Result<()> {
+        if !self.server.can_log_in() {
             return Ok(());
         }
         let Some(stored) = self.real_password(view.document.password()) else {
             return Ok(());
         };
         let is_first_look = self.outcome == Outcome::Unchanged && self.stored_works == Some(true);
-        if is_first_look || self.backend.log_in(&view.server, stored).await? {
+        if is_first_look || self.try_password(view, stored).await? {
             self.evidence = Evidence::Login;
             return Ok(());
         }
-        Err(Error::failed(format!(
-            "{} refuses the password that the secret holds",
-            view.target
+        Err(crate::drift(&view.target, view.is_sql()))
+    }
+
+    /// Returns whether the server accepts this password for the secret's user.
+    async fn try_password(&self, view: &View<S>, password: &str) -> Result<bool> {
+        let login = view.server.login(password);
+        self.server.log_in(&view.target, &view.server, login).await
+    }
+
+    /// Returns whether another run has changed the secret since `view`, which would explain a
+    /// password that no longer works.
+    async fn has_moved_on(&self, view: &View<S>) -> Result<bool> {
+        self.store.sleep(CONSISTENCY_DELAY).await;
+        let now = self.describe_secret().await?;
+        Ok(now.current != view.secret.current || now.pending != view.secret.pending)
+    }
+
+    /// Fails with `error`, unless that may come from a view that is out of date.
+    async fn again_if_moved_on(&self, view: &View<S>, error: Error) -> Result<Next> {
+        match self.has_moved_on(view).await {
+            Ok(true) => Ok(Next::Again),
+            _ => Err(error),
+        }
+    }
+
+    /// Returns the error for a rotation that was begun by SQL when this run uses AWS's API, or the
+    /// other way round.
+    fn other_kind_is_pending(&self, lock: &LockId) -> Error {
+        let strategy =
+            |strategy: Strategy| format!("with --strategy {} --via TARGET", strategy.name());
+        let flags = match lock.sql_overlap {
+            None => "without --strategy".to_owned(),
+            Some(Overlap::TwoUsers) => strategy(Strategy::AlternatingUsers),
+            Some(_) => strategy(Strategy::SingleUser),
+        };
+        Error::failed("another kind of rotation of this secret is unfinished").hint(format!(
+            "Finish it first: run `adit rotate --secret {} --finish` {flags}.",
+            self.rotation.secret_id
         ))
-        .detail("It was changed on the server alone.")
-        .hint("Send it again: give it with --force, or in Terraform change force_version."))
     }
 
     /// Returns the password that the user gave, unless it is the placeholder.
@@ -294,7 +367,7 @@ impl<'a, B: Backend> Machine<'a, B> {
     /// Reads a version of the secret, which may take a moment to become visible.
     async fn read(&self, version: &str) -> Result<Version> {
         for _ in 0..MAX_READ_ATTEMPTS {
-            if let Some(found) = self.retry(|| self.backend.read(version)).await? {
+            if let Some(found) = self.retry(|| self.store.read(version)).await? {
                 return Ok(found);
             }
             self.pause("the secret's new version to be readable", CONSISTENCY_DELAY)
@@ -311,6 +384,11 @@ impl<'a, B: Backend> Machine<'a, B> {
         tracing::info!("{}", self.masker.mask(&step));
         self.reporter.progress(&step);
         self.steps.push(Step::now(step));
+    }
+
+    /// Tells the user of something that does not stop the rotation.
+    fn warn(&self, warning: Error) {
+        self.reporter.warn(&self.masker.mask_error(warning));
     }
 
     fn how_to_unlock(&self, version: &str) -> String {

@@ -1,54 +1,42 @@
-//! The steps that change something.
+//! The course of one rotation, from its claim to its release.
 
-use std::time::{Duration, SystemTime};
+use std::fmt::Display;
 
 use adit_core::{Effect, Error, Result};
 
-use super::confirm::Verdict;
-use super::wait::MIN_POLL_DELAY;
+use super::claim::{CONSISTENCY_DELAY, Claim, Work};
+use super::send::Verdict;
 use super::{Machine, Next, View};
-use crate::backend::{Backend, CURRENT, Change, PENDING, Secret, SendOutcome, is_transient};
+use crate::Outcome;
 use crate::document::Document;
+use crate::interrupt::{Stake, interruption};
 use crate::lock::{LockId, Purpose};
-use crate::{Outcome, Target};
+use crate::server::{Intent, Login, Method, Overlap, Server};
+use crate::store::{Secret, SecretStore};
 
-/// How long a claim keeps other runs out. Only sending needs it, so it can be short.
-pub(super) const LEASE: Duration = Duration::from_mins(2);
-/// The first part of a lease, in which a send may start and still arrive in good time.
-const SEND_WINDOW: Duration = Duration::from_mins(1);
-const SEND_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often a run may lose the race for the secret. Each attempt stages a version, and a secret
-/// has room for about a hundred a day.
-const MAX_LOST_CLAIMS: usize = 10;
-/// The resolution of the date in AWS's replies.
-const AWS_CLOCK_TICK: Duration = Duration::from_secs(1);
-/// The time that Secrets Manager is given to show a write to its readers.
-pub(super) const CONSISTENCY_DELAY: Duration = Duration::from_secs(1);
-
-/// This run's hold on `AWSPENDING`.
-pub(super) struct Claim<'p> {
-    pub id: LockId,
-    pub version: String,
-    pub password: &'p str,
-    /// A time by the local clock that is no later than the start of the lease.
-    pub since: Duration,
-    /// The time by AWS's clock from which an event or a change is the result of this run's send.
-    pub sends_from: SystemTime,
-    /// Whether an earlier run may have sent this password.
-    pub is_inherited: bool,
-}
-
-impl<B: Backend> Machine<'_, B> {
+impl<W: SecretStore, S: Server> Machine<'_, W, S> {
     /// Makes the change that this run was asked for, once the server can take it.
     pub(super) async fn begin(
         &mut self,
-        view: &View,
+        view: &View<S>,
         purpose: Purpose,
         password: &str,
     ) -> Result<Next> {
         if !view.server.is_usable || view.server.is_changing {
             return self.await_server(view).await;
         }
+        if self.interrupt.is_requested() {
+            return Err(interruption());
+        }
+        if purpose == Purpose::Change && self.is_other_user_in_use(view) {
+            self.pause_until_next_poll("clients to leave the user whose password is next")
+                .await?;
+            return Ok(Next::Again);
+        }
+        let method = match self.prepare(view, purpose).await {
+            Ok(method) => method,
+            Err(error) => return self.again_if_moved_on(view, error).await,
+        };
         if view.current.is_none() {
             // A first version becomes current by itself, which a password must not before it is set.
             let first = match &view.server.user {
@@ -56,13 +44,27 @@ impl<B: Backend> Machine<'_, B> {
                 None => "{}".into(),
             };
             let version = format!("adit-first-{}", self.random_id());
-            self.retry(|| self.backend.put(&version, &first)).await?;
+            self.retry(|| self.store.put(&version, &first)).await?;
             self.note("gave the empty secret a first version, without a password");
             self.pause("the secret's first version", CONSISTENCY_DELAY)
                 .await?;
             return Ok(Next::Again);
         }
-        let Some((claim, fresh)) = self.claim(view, purpose, None, password).await? else {
+        let login = Login {
+            user: method.user.as_deref(),
+            password,
+        };
+        let stale_keys = self.rewrite(view, login).stale_keys;
+        if purpose == Purpose::Change && !stale_keys.is_empty() {
+            return Err(stale_copies(&stale_keys).detail("Nothing was changed."));
+        }
+        let work = Work {
+            purpose,
+            login,
+            overlap: method.overlap,
+            began: None,
+        };
+        let Some((claim, fresh)) = self.claim(view, work).await? else {
             return Ok(Next::Again);
         };
         if fresh.current != view.secret.current {
@@ -70,11 +72,40 @@ impl<B: Backend> Machine<'_, B> {
             self.release(&claim.version).await?;
             return Ok(Next::Again);
         }
+        for warning in &method.warnings {
+            self.warn(warning.clone());
+        }
+        self.own_password = Some(password.to_owned());
         self.carry_out(view, &claim, &fresh, true).await
     }
 
+    /// Returns whether the user whose turn it is left the secret less than `grace` ago.
+    fn is_other_user_in_use(&self, view: &View<S>) -> bool {
+        let made_by = view.secret.current.as_deref().and_then(LockId::parse);
+        view.server.overlap == Overlap::TwoUsers
+            && made_by.is_some_and(|lock| lock.sql_overlap == Some(Overlap::TwoUsers))
+            && view.age() < self.rotation.grace
+    }
+
+    /// Asks the server how it would make the change, so that a refusal comes before the secret is
+    /// touched.
+    async fn prepare(&mut self, view: &View<S>, purpose: Purpose) -> Result<Method> {
+        let unchanged = |error: Error| error.detail("Nothing was changed.");
+        self.working_password = None;
+        if view.is_sql() {
+            self.find_working_password(view).await.map_err(unchanged)?;
+        }
+        let intent = Intent {
+            working: self.working_password.as_deref(),
+            replaces_password: purpose == Purpose::Change
+                && self.real_password(view.document.password()).is_some(),
+        };
+        let method = self.server.prepare(&view.target, &view.server, intent);
+        method.await.map_err(unchanged)
+    }
+
     /// Waits for another run's rotation, and takes it over if its lease runs out.
-    pub(super) async fn finish_abandoned(&mut self, view: &View, lock: LockId) -> Result<Next> {
+    pub(super) async fn finish_abandoned(&mut self, view: &View<S>, lock: LockId) -> Result<Next> {
         let pending = lock.to_string();
         let version = self.read(&pending).await?;
         let document = Document::parse(&version.text)?;
@@ -82,12 +113,20 @@ impl<B: Backend> Machine<'_, B> {
             Error::failed("the pending version has no password").hint(self.how_to_unlock(&pending))
         })?;
         self.masker.add(password);
+        let overlap = lock.sql_overlap.unwrap_or(view.server.overlap);
+        let login = match overlap {
+            Overlap::TwoUsers => Login {
+                user: document.username(),
+                password,
+            },
+            _ => view.server.login(password),
+        };
 
         // Once it is promoted, its owner sends nothing more under that lease.
         if view.secret.pending == view.secret.current {
             self.note("found a rotation that was promoted and not released");
             self.outcome = Outcome::Finished;
-            self.retire_and_release(view, &pending, password)
+            self.retire_and_release(&pending, login, overlap)
                 .await
                 .map_err(|error| self.unfinished_if_sent(&view.target, error))?;
             return Ok(Next::Again);
@@ -102,18 +141,28 @@ impl<B: Backend> Machine<'_, B> {
         if !view.server.is_usable || view.server.is_changing {
             return self.await_server(view).await;
         }
-        let Some((claim, fresh)) = self
-            .claim(view, lock.purpose, Some(lock.began), password)
-            .await?
-        else {
+        let work = Work {
+            purpose: lock.purpose,
+            login,
+            overlap,
+            began: Some(lock.began),
+        };
+        let Some((claim, fresh)) = self.claim(view, work).await? else {
             return Ok(Next::Again);
         };
         self.note("took over an unfinished rotation");
-        self.carry_out(view, &claim, &fresh, false).await
+        // The server may have the password already, so this is no reason to stop.
+        let stale_keys = self.rewrite(view, login).stale_keys;
+        if lock.purpose == Purpose::Change && !stale_keys.is_empty() {
+            self.warn(stale_copies(&stale_keys));
+        }
+        let is_own =
+            lock.purpose != Purpose::Retire && self.own_password.as_deref() == Some(password);
+        self.carry_out(view, &claim, &fresh, is_own).await
     }
 
     /// Waits one poll for a server that cannot take a change now.
-    async fn await_server(&mut self, view: &View) -> Result<Next> {
+    async fn await_server(&mut self, view: &View<S>) -> Result<Next> {
         let state = if view.server.is_changing {
             "changing its password"
         } else {
@@ -124,69 +173,10 @@ impl<B: Backend> Machine<'_, B> {
         Ok(Next::Again)
     }
 
-    /// Stages the password, and moves `AWSPENDING` to it from where `view` saw the label.
-    ///
-    /// Returns the claim with a description of the secret that is no older than the move, or `None`
-    /// if another run was quicker.
-    async fn claim<'p>(
-        &mut self,
-        view: &View,
-        purpose: Purpose,
-        began: Option<SystemTime>,
-        password: &'p str,
-    ) -> Result<Option<(Claim<'p>, Secret)>> {
-        let since = self.backend.clock();
-        let sends_from = view.secret.now + AWS_CLOCK_TICK;
-        let id = LockId {
-            purpose,
-            began: began.unwrap_or(sends_from),
-            lease: LEASE,
-            random: self.random_id(),
-        };
-        let version = id.to_string();
-        let text = view.document.with_password(password);
-        self.retry(|| self.backend.put(&version, &text)).await?;
-        self.is_pending = true;
-        self.own_versions.push(version.clone());
-        let is_swapped = self
-            .move_label(PENDING, view.secret.pending.as_deref(), Some(&version))
-            .await?;
-        loop {
-            // This also brings AWS's clock past `sends_from`.
-            self.pause("the claim on the secret to show", AWS_CLOCK_TICK)
-                .await?;
-            let fresh = self.describe_secret().await?;
-            if fresh.pending.as_ref() == Some(&version) {
-                self.note(format!("stored the password as pending version {version}"));
-                return Ok(Some((
-                    Claim {
-                        id,
-                        version,
-                        password,
-                        since,
-                        sends_from,
-                        is_inherited: began.is_some(),
-                    },
-                    fresh,
-                )));
-            }
-            // After a swap that worked, this read was stale, or another run has taken over since.
-            if !is_swapped || self.elapsed_since(since) >= SEND_WINDOW {
-                tracing::info!(version, "another run has the secret");
-                self.lost_claims += 1;
-                if self.lost_claims > MAX_LOST_CLAIMS {
-                    return Err(Error::failed(format!("AWS keeps refusing to move the secret's label {PENDING}"))
-                        .hint("Check that nothing else keeps writing to the secret. ADIT_LOG=info shows AWS's answers."));
-                }
-                return Ok(None);
-            }
-        }
-    }
-
     /// Takes a claimed rotation through to its release. `is_own` is false if it was another run's.
     async fn carry_out(
         &mut self,
-        view: &View,
+        view: &View<S>,
         claim: &Claim<'_>,
         fresh: &Secret,
         is_own: bool,
@@ -202,18 +192,13 @@ impl<B: Backend> Machine<'_, B> {
                 self.release(&claim.version).await?;
                 return Ok(Next::Again);
             }
-            Verdict::NotSent => return Ok(Next::Again),
+            Verdict::NotSent | Verdict::Lapsed => return Ok(Next::Again),
+            Verdict::Unapplied(error) => return self.abandon(claim, error, is_own).await,
             Verdict::Refused(error)
-                if may_unlock || self.is_provably_unapplied(view, claim).await =>
+                if may_unlock
+                    || !view.is_sql() && self.is_provably_unapplied(view, claim).await =>
             {
-                self.release(&claim.version).await?;
-                if is_own {
-                    return Err(error
-                        .detail("The old password still holds, on the server and in the secret."));
-                }
-                self.reporter
-                    .warn(&error.context("dropped an abandoned rotation"));
-                return Ok(Next::Again);
+                return self.abandon(claim, error, is_own).await;
             }
             Verdict::Refused(error) => {
                 let unlock = self.how_to_unlock(&claim.version);
@@ -228,7 +213,7 @@ impl<B: Backend> Machine<'_, B> {
                 Purpose::Change => self.promote(claim, fresh).await?,
                 Purpose::Force => {}
             }
-            self.retire_and_release(view, &claim.version, claim.password)
+            self.retire_and_release(&claim.version, claim.login, claim.overlap)
                 .await
         };
         Box::pin(finishing)
@@ -252,136 +237,40 @@ impl<B: Backend> Machine<'_, B> {
         Ok(Next::Again)
     }
 
-    /// Waits until reads show `version` released, so that the next reader, here or elsewhere, does
-    /// not see the secret as it was before.
-    async fn await_release(&self, version: &str) -> Result<()> {
-        while self.describe_secret().await?.pending.as_deref() == Some(version) {
-            self.pause("the release of the secret to show", CONSISTENCY_DELAY)
-                .await?;
+    /// Releases a rotation whose password clients will never need. That fails the run if the
+    /// rotation was its own.
+    async fn abandon(&mut self, claim: &Claim<'_>, error: Error, is_own: bool) -> Result<Next> {
+        self.release(&claim.version).await?;
+        if is_own {
+            return Err(
+                error.detail("The old password still holds, on the server and in the secret.")
+            );
         }
-        Ok(())
+        self.warn(error.context("dropped an abandoned rotation"));
+        Ok(Next::Again)
     }
 
-    /// Sends the change, unless an earlier run did, and confirms it.
-    async fn apply(&mut self, view: &View, claim: &Claim<'_>) -> Result<Verdict> {
-        let target = &view.target;
-        let is_retire = claim.id.purpose == Purpose::Retire;
-        if claim.is_inherited {
-            // A second ROTATE could evict the token that clients still use.
-            let is_token_sent = matches!(target, Target::CacheGroup(_))
-                && view
-                    .server
-                    .token_modified
-                    .is_some_and(|modified| modified >= claim.id.began);
-            if is_token_sent || (!is_retire && self.accepts(view, claim.password).await) {
-                self.note(format!("{target} already has the pending password"));
-                return self.confirm(view, claim, true).await;
-            }
-        }
-        let old = self.real_password(view.document.password()).filter(|old| {
-            *old != claim.password && crate::rules::check(target, &view.server.engine, old).is_ok()
-        });
-        let change = if is_retire {
-            Change::Retire {
-                keep: claim.password,
-            }
-        } else {
-            Change::Introduce {
-                new: claim.password,
-                old,
-            }
-        };
-        while self.elapsed_since(claim.since) < SEND_WINDOW {
-            let is_acknowledged = match self.backend.send(target, change, SEND_TIMEOUT).await {
-                SendOutcome::Accepted => true,
-                SendOutcome::Unknown(error) => {
-                    self.note(format!("got no answer to the change: {error}"));
-                    false
-                }
-                SendOutcome::Refused(error) => return Ok(Verdict::Refused(error)),
-                SendOutcome::Busy(error) => {
-                    tracing::info!(%error, "the change was not taken");
-                    // The same code serves for a state that will never pass, which describing refuses.
-                    if !is_transient(&error)
-                        && let Err(lasting) = self.backend.describe_server(target).await
-                        && !is_transient(&lasting)
-                    {
-                        return Ok(Verdict::Refused(lasting));
-                    }
-                    let awaited = format!("{target} to take the change");
-                    if let Err(late) = self.pause_until_next_poll(&awaited).await {
-                        return Ok(Verdict::Refused(late.detail(format!("{error:#}"))));
-                    }
-                    continue;
-                }
-            };
-            // From here on a send may be under way, so even this run must wait out the lease.
-            self.own_versions.clear();
-            self.has_sent = true;
-            self.note(if is_retire {
-                format!("told {target} to drop the old password")
-            } else {
-                format!("sent the password to {target}")
-            });
-            return self.confirm(view, claim, is_acknowledged).await;
-        }
-        tracing::info!("too little of the lease is left to send the change");
-        Ok(Verdict::NotSent)
-    }
-
-    /// Moves `AWSCURRENT` to the claimed version.
-    async fn promote(&mut self, claim: &Claim<'_>, fresh: &Secret) -> Result<()> {
-        let mut current = Some(claim.version.clone());
-        if !self
-            .move_label(CURRENT, fresh.current.as_deref(), Some(&claim.version))
-            .await?
-        {
-            // A run that took over may have promoted a copy, or the reply to the move was lost.
-            current = self.describe_secret().await?.current;
-            while current == fresh.current {
-                self.pause("the secret's current version to show", CONSISTENCY_DELAY)
-                    .await?;
-                current = self.describe_secret().await?.current;
-            }
-            let text = self
-                .read(current.as_deref().unwrap_or_default())
-                .await?
-                .text;
-            if Document::parse(&text)?.password() != Some(claim.password) {
-                return Err(Error::failed(
-                    "someone else changed the secret during the rotation",
-                ));
-            }
-        }
-        self.promoted = current;
-        self.note("made it the secret's current version");
-        Ok(())
-    }
-
-    /// Retires a cache's old password, and releases the label, which is on `version`.
+    /// Retires the old password if the server has two, and releases the label, which is on `version`.
     async fn retire_and_release(
         &mut self,
-        view: &View,
         version: &str,
-        password: &str,
+        login: Login<'_>,
+        overlap: Overlap,
     ) -> Result<()> {
-        if !view.target.is_cache() {
+        if overlap != Overlap::TwoPasswords {
             return self.release(version).await;
         }
-        let promoted_at = self.backend.clock();
-        while self.elapsed_since(promoted_at) < self.rotation.grace {
-            let left = self
-                .rotation
-                .grace
-                .saturating_sub(self.elapsed_since(promoted_at));
-            self.pause(
-                "clients to pick up the new password",
-                left.min(MIN_POLL_DELAY),
-            )
+        self.interrupt.set_stake(Stake::Nothing);
+        let awaited = "clients to pick up the new password";
+        self.pause_until(awaited, self.store.clock(), self.rotation.grace)
             .await?;
-        }
         let mut pending = version.to_owned();
-        let mut began = None;
+        let mut work = Work {
+            purpose: Purpose::Retire,
+            login,
+            overlap,
+            began: None,
+        };
         loop {
             let mut view = self.observe().await?;
             if !view.server.is_usable || view.server.is_changing {
@@ -389,54 +278,48 @@ impl<B: Backend> Machine<'_, B> {
                 continue;
             }
             view.secret.pending = Some(pending);
-            let Some((claim, _)) = self.claim(&view, Purpose::Retire, began, password).await?
-            else {
+            let Some((claim, _)) = self.claim(&view, work).await? else {
                 self.note("another run is retiring the old password");
                 return Ok(());
             };
             match self.apply(&view, &claim).await? {
                 Verdict::Applied(_) => return self.release(&claim.version).await,
-                Verdict::Refused(error) => return Err(error),
-                Verdict::NotSent => {
+                Verdict::Refused(error) | Verdict::Unapplied(error) => return Err(error),
+                Verdict::NotSent | Verdict::Lapsed => {
                     pending = claim.version;
-                    began = Some(claim.id.began);
+                    work.began = Some(claim.id.began);
                 }
             }
         }
     }
 
-    /// Takes `AWSPENDING` off `version`. If the label has moved on, it is another run's and stays.
-    async fn release(&mut self, version: &str) -> Result<()> {
-        if self.move_label(PENDING, Some(version), None).await? {
-            self.note("released the secret");
-            return Ok(());
-        }
-        self.pause("the secret's labels to show", CONSISTENCY_DELAY)
-            .await
-    }
-
     /// Marks the error as leaving the rotation unfinished, unless this run has sent nothing.
-    fn unfinished_if_sent(&self, target: &Target, error: Error) -> Error {
+    fn unfinished_if_sent(&self, target: &dyn Display, error: Error) -> Error {
         if self.has_sent {
             unfinished(target, error)
         } else {
             error
         }
     }
-
-    fn random_id(&self) -> String {
-        let mut bytes = [0; 12];
-        self.backend.random(&mut bytes);
-        hex::encode(bytes)
-    }
 }
 
 /// Marks an error after which the server may have either password.
-fn unfinished(target: &Target, error: Error) -> Error {
+fn unfinished(target: &dyn Display, error: Error) -> Error {
     error
         .with_effect(Effect::Unknown)
         .detail(format!(
             "The rotation is unfinished. Whichever password {target} has is in the secret, as AWSCURRENT or AWSPENDING."
         ))
         .hint(crate::RUN_AGAIN)
+}
+
+/// Returns the error for copies of the password that adit cannot update.
+fn stale_copies(keys: &[String]) -> Error {
+    let keys: Vec<String> = keys.iter().map(|key| format!("{key:?}")).collect();
+    Error::failed(format!(
+        "the secret's {} would keep an old password",
+        keys.join(" and ")
+    ))
+    .detail("adit updates a URL or a connection string that holds the same user and password as the secret's own keys, where it can tell how the new password is encoded there.")
+    .hint("Remove that copy or correct it, and keep the password under the key \"password\".")
 }

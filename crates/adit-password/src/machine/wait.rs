@@ -5,7 +5,8 @@ use std::time::Duration;
 use adit_core::{Backoff, Error, ErrorKind, Result, duration};
 
 use super::Machine;
-use crate::backend::{Backend, Secret, is_transient};
+use crate::server::Server;
+use crate::store::{Secret, SecretStore, is_transient};
 
 /// The shortest time between two polls of a server. RDS throttles each account as a whole.
 pub(super) const MIN_POLL_DELAY: Duration = Duration::from_secs(2);
@@ -20,14 +21,14 @@ pub(super) fn poll_delays() -> Backoff {
     Backoff::new(MIN_POLL_DELAY, MAX_POLL_DELAY)
 }
 
-impl<B: Backend> Machine<'_, B> {
+impl<W: SecretStore, S: Server> Machine<'_, W, S> {
     /// Makes a call, and repeats it while AWS throttles, fails or cannot be reached. The call must
-    /// be safe to repeat, which all are but [`Backend::send`].
+    /// be safe to repeat, which all are but [`Server::send`].
     pub(super) async fn retry<T, F>(&self, call: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let start = self.backend.clock();
+        let start = self.store.clock();
         let mut delays = poll_delays();
         loop {
             let error = match call().await {
@@ -43,7 +44,7 @@ impl<B: Backend> Machine<'_, B> {
 
     /// Describes the secret, waiting out an outage.
     pub(super) async fn describe_secret(&self) -> Result<Secret> {
-        self.retry(|| self.backend.describe_secret()).await
+        self.retry(|| self.store.describe_secret()).await
     }
 
     /// Moves a label by compare-and-swap, waiting out an outage. It also gives `false` if an
@@ -55,7 +56,7 @@ impl<B: Backend> Machine<'_, B> {
         to: Option<&str>,
     ) -> Result<bool> {
         let is_moved = self
-            .retry(|| self.backend.move_label(label, from, to))
+            .retry(|| self.store.move_label(label, from, to))
             .await?;
         tracing::debug!(label, from, to, is_moved, "asked to move a label");
         Ok(is_moved)
@@ -78,6 +79,22 @@ impl<B: Backend> Machine<'_, B> {
         self.pause(awaited, delay).await
     }
 
+    /// Sleeps until `time` has passed since the clock read `since`, or fails at the timeout.
+    pub(super) async fn pause_until(
+        &self,
+        awaited: &str,
+        since: Duration,
+        time: Duration,
+    ) -> Result<()> {
+        loop {
+            let left = time.saturating_sub(self.elapsed_since(since));
+            if left.is_zero() {
+                return Ok(());
+            }
+            self.pause(awaited, left.min(MIN_POLL_DELAY)).await?;
+        }
+    }
+
     /// Says what is awaited and sleeps, or fails if the timeout has passed.
     pub(super) async fn pause(&self, awaited: &str, delay: Duration) -> Result<()> {
         if self.time_left().is_zero() {
@@ -89,7 +106,7 @@ impl<B: Backend> Machine<'_, B> {
         }
         tracing::debug!(?delay, "waiting for {awaited}");
         self.reporter.progress(&format!("waiting for {awaited}"));
-        self.backend.sleep(delay).await;
+        self.store.sleep(delay).await;
         Ok(())
     }
 
@@ -99,8 +116,8 @@ impl<B: Backend> Machine<'_, B> {
         self.rotation.timeout.saturating_sub(elapsed)
     }
 
-    /// Returns the time since an earlier reading of [`Backend::clock`].
+    /// Returns the time since an earlier reading of the clock.
     pub(super) fn elapsed_since(&self, earlier: Duration) -> Duration {
-        self.backend.clock().saturating_sub(earlier)
+        self.store.clock().saturating_sub(earlier)
     }
 }

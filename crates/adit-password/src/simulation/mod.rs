@@ -1,7 +1,10 @@
 //! The state machine against [`world`]: the decision table, every kill point, races and
-//! [`outages`].
+//! [`outages`]. [`users`] does the same for a database's own users.
 
+mod database;
+mod interrupts;
 mod outages;
+mod users;
 mod world;
 
 use std::time::Duration;
@@ -9,12 +12,14 @@ use std::time::Duration;
 use adit_core::{Masker, Result, Silent};
 use parking_lot::Mutex;
 
-use self::world::{OLD, Outage, Process, START, World, run_all};
-use crate::backend::{Backend, CURRENT, PENDING};
+use self::world::{Managed, OLD, Outage, Process, START, World, run_all};
+use crate::interrupt::Interrupt;
 use crate::machine::Machine;
+use crate::store::{CURRENT, Clock, PENDING};
+use crate::users::UserServer;
 use crate::{
     DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Evidence, Outcome, Report, Rotation,
-    Target, Wanted,
+    Subject, Target, Wanted,
 };
 
 const NEW: &str = "the-new-password";
@@ -35,7 +40,7 @@ fn targets() -> [Target; 4] {
 fn rotation(target: &Target, password: &str) -> Rotation {
     Rotation {
         secret_id: "s".to_owned(),
-        target: Some(target.clone()),
+        subject: Subject::Managed(Some(target.clone())),
         wanted: Wanted::Password(password.into()),
         force: false,
         placeholder: DEFAULT_PLACEHOLDER.to_owned(),
@@ -56,14 +61,43 @@ fn process(world: &Mutex<World>, can_log_in: bool) -> Process<'_> {
 
 async fn rotate(process: Process<'_>, rotation: Rotation, after: Duration) -> Result<Report> {
     process.sleep(after).await;
-    Machine::run(
-        &process,
-        &rotation,
-        &Silent,
-        &mut Vec::new(),
-        &mut Masker::default(),
-    )
-    .await
+    rotate_until(&process, &rotation, &Interrupt::default()).await
+}
+
+async fn rotate_until(
+    process: &Process<'_>,
+    rotation: &Rotation,
+    interrupt: &Interrupt,
+) -> Result<Report> {
+    let steps = &mut Vec::new();
+    let masker = &mut Masker::default();
+    match &rotation.subject {
+        Subject::Managed(target) => {
+            let target = target.clone().unwrap();
+            let server = Managed { process, target };
+            Machine::run(
+                process, &server, rotation, &Silent, interrupt, steps, masker,
+            )
+            .await
+        }
+        Subject::User {
+            strategy,
+            admin_secret_id,
+        } => {
+            let server = UserServer {
+                databases: &database::Client {
+                    process,
+                    has_admin: admin_secret_id.is_some(),
+                },
+                strategy: *strategy,
+                wants_overlap: true,
+            };
+            Machine::run(
+                process, &server, rotation, &Silent, interrupt, steps, masker,
+            )
+            .await
+        }
+    }
 }
 
 /// `None` if it was killed.
@@ -114,10 +148,7 @@ fn assert_in_step(world: &Mutex<World>, password: &str) {
         (Some(password), None)
     );
     assert_eq!(world.passwords, [password]);
-    assert!(
-        adit_core::ExposeSecret::expose_secret(&world.labelled(CURRENT).unwrap().with_password(""))
-            .contains(r#""kept":1"#)
-    );
+    assert_eq!(world.labelled(CURRENT).unwrap().text("kept"), Some("yes"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::world::{Api, OLD, Outage, START, World};
 use super::{NEW, assert_in_step, finish, nothing_is_lost, process, rotation, run, targets};
-use crate::backend::{CURRENT, PENDING};
+use crate::store::{CURRENT, PENDING};
 use crate::{Evidence, Outcome, Rotation};
 
 /// The sets of calls that fail together.

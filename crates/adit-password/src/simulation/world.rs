@@ -10,11 +10,13 @@ use std::time::{Duration, SystemTime};
 use adit_core::{Error, ErrorKind, Result, SecretString};
 use parking_lot::Mutex;
 
-use crate::Target;
-use crate::backend::{
-    Backend, CURRENT, Change, PENDING, Reset, Secret, SendOutcome, Server, Version,
-};
+use super::database::Accounts;
 use crate::document::Document;
+use crate::server::{
+    Change, Confirmation, Description, Intent, Login, Method, Overlap, Reset, SendOutcome, Server,
+};
+use crate::store::{CURRENT, Clock, PENDING, PREVIOUS, STAGED, Secret, SecretStore, Version};
+use crate::{Target, rules};
 
 pub const OLD: &str = "the-old-password";
 /// What the clock reads in a new world.
@@ -46,7 +48,10 @@ pub struct World {
     pub versions: BTreeMap<String, Version>,
     /// Every state that the labels have been in, for stale reads.
     labels: Vec<(Duration, Labels)>,
+    /// The passwords of the master user or the cache.
     pub passwords: Vec<String>,
+    /// The database's own users.
+    pub accounts: Accounts,
     /// When it was accepted, when it applies, and the passwords from then on.
     changing: Option<(Duration, Duration, Vec<String>)>,
     token_modified: Option<Duration>,
@@ -65,7 +70,7 @@ impl World {
     pub fn new(seed: u64, stored: &str) -> Mutex<Self> {
         // `Backoff` takes its jitter from this thread's generator.
         fastrand::seed(seed);
-        let text = format!(r#"{{"username":"master","password":"{stored}","kept":1}}"#).into();
+        let text = format!(r#"{{"username":"master","password":"{stored}","kept":"yes"}}"#).into();
         Mutex::new(Self {
             now: START,
             wake: None,
@@ -83,6 +88,7 @@ impl World {
                 [(CURRENT.to_owned(), "first".to_owned())].into(),
             )],
             passwords: vec![OLD.to_owned()],
+            accounts: Accounts::default(),
             changing: None,
             token_modified: None,
             events: Vec::new(),
@@ -105,7 +111,9 @@ impl World {
 
     pub fn set_label(&mut self, label: &str, version: Option<&str>) {
         let mut labels = self.labels.last().unwrap().1.clone();
-        labels.remove(label);
+        if let Some(before) = labels.remove(label).filter(|_| label == CURRENT) {
+            labels.insert(PREVIOUS.to_owned(), before);
+        }
         labels.extend(version.map(|version| (label.to_owned(), version.to_owned())));
         self.labels.push((self.now, labels));
         if label == CURRENT {
@@ -153,8 +161,8 @@ impl World {
         }
         let newest = self.passwords.last().map(String::as_str);
         let passwords = match (change, target) {
-            (Change::Introduce { new, .. }, Target::CacheGroup(_)) => [newest, Some(new)],
-            (Change::Introduce { new, old }, Target::CacheUser(_)) => [old, Some(new)],
+            (Change::Introduce { new, .. }, Target::CacheGroup(_)) => [newest, Some(new.password)],
+            (Change::Introduce { new, old, .. }, Target::CacheUser(_)) => [old, Some(new.password)],
             (Change::Retire { keep }, Target::CacheGroup(_))
                 if self.passwords.len() != 2 || newest != Some(keep) =>
             {
@@ -162,9 +170,8 @@ impl World {
                     "SET must follow a ROTATE of the same token",
                 ));
             }
-            (Change::Introduce { new: only, .. } | Change::Retire { keep: only }, _) => {
-                [None, Some(only)]
-            }
+            (Change::Introduce { new, .. }, _) => [None, Some(new.password)],
+            (Change::Retire { keep }, _) => [None, Some(keep)],
         };
         let passwords = passwords.into_iter().flatten().map(str::to_owned).collect();
         self.changing = Some((
@@ -198,7 +205,8 @@ pub struct Process<'w> {
 }
 
 impl Process<'_> {
-    async fn call<T>(&self, effect: impl FnOnce(&mut World) -> T) -> T {
+    /// Makes a call, before and after which the process can die.
+    pub async fn call<T>(&self, effect: impl FnOnce(&mut World) -> T) -> T {
         self.travel().await;
         let reply = effect(&mut self.world.lock());
         self.travel().await;
@@ -231,7 +239,7 @@ impl Process<'_> {
     }
 }
 
-impl Backend for Process<'_> {
+impl Clock for Process<'_> {
     fn clock(&self) -> Duration {
         self.world.lock().now
     }
@@ -252,7 +260,9 @@ impl Backend for Process<'_> {
     fn random(&self, bytes: &mut [u8]) {
         self.world.lock().random.fill(bytes);
     }
+}
 
+impl SecretStore for Process<'_> {
     async fn describe_secret(&self) -> Result<Secret> {
         self.call_api(Api::Secrets, |world| {
             let then = world.a_moment_ago();
@@ -260,6 +270,7 @@ impl Backend for Process<'_> {
             Secret {
                 current: labels.get(CURRENT).cloned(),
                 pending: labels.get(PENDING).cloned(),
+                previous: labels.get(PREVIOUS).cloned(),
                 now: date(Duration::from_secs(world.now.as_secs())),
             }
         })
@@ -282,7 +293,10 @@ impl Backend for Process<'_> {
                 created: date(world.now),
             };
             // A repeat does nothing, so the lease still runs from the first attempt that arrived.
-            world.versions.entry(version.to_owned()).or_insert(new);
+            if !world.versions.contains_key(version) {
+                world.versions.insert(version.to_owned(), new);
+                world.set_label(STAGED, Some(version));
+            }
         })
         .await
     }
@@ -299,52 +313,94 @@ impl Backend for Process<'_> {
         })
         .await
     }
+}
 
-    async fn describe_server(&self, _: &Target) -> Result<Server> {
-        let now = self.clock();
-        self.world.lock().server_polls.push(now);
-        self.call_api(Api::Server, |world| {
-            let then = world.a_moment_ago();
-            Server {
-                engine: "postgres".to_owned(),
-                user: Some("master".to_owned()),
-                is_usable: true,
-                is_changing: world
-                    .changing
-                    .as_ref()
-                    .is_some_and(|(accepted, ..)| *accepted <= then),
-                token_modified: world.token_modified.map(date),
-                ..Server::default()
-            }
-        })
-        .await
+/// A process's way to a server behind AWS's API.
+pub struct Managed<'p, 'w> {
+    pub process: &'p Process<'w>,
+    pub target: Target,
+}
+
+impl Server for Managed<'_, '_> {
+    type Target = Target;
+
+    async fn locate(&self, _: &Document) -> Result<(Target, Description)> {
+        Ok((self.target.clone(), self.describe(&self.target).await?))
     }
 
-    async fn send(&self, target: &Target, change: Change<'_>, _: Duration) -> SendOutcome {
-        self.sleep(self.send_delay).await;
-        match self.call(|world| world.receive(target, change)).await {
-            _ if self.loses_replies => SendOutcome::Unknown(Error::failed("reset")),
+    fn check_password(&self, target: &Target, server: &Description, password: &str) -> Result<()> {
+        rules::check(target, &server.engine, password)
+    }
+
+    async fn prepare(&self, _: &Target, server: &Description, _: Intent<'_>) -> Result<Method> {
+        Ok(Method::of(server))
+    }
+
+    async fn describe(&self, target: &Target) -> Result<Description> {
+        let (overlap, confirmation) = if target.is_cache() {
+            (Overlap::TwoPasswords, Confirmation::Status)
+        } else {
+            (Overlap::None, Confirmation::Event)
+        };
+        let now = self.process.clock();
+        self.process.world.lock().server_polls.push(now);
+        self.process
+            .call_api(Api::Server, |world| {
+                let then = world.a_moment_ago();
+                Description {
+                    overlap,
+                    confirmation,
+                    engine: "postgres".to_owned(),
+                    user: Some("master".to_owned()),
+                    is_usable: true,
+                    is_changing: world
+                        .changing
+                        .as_ref()
+                        .is_some_and(|(accepted, ..)| *accepted <= then),
+                    token_modified: world.token_modified.map(date),
+                    ..Description::default()
+                }
+            })
+            .await
+    }
+
+    async fn send(
+        &self,
+        target: &Target,
+        _: &Description,
+        change: Change<'_>,
+        _: &(dyn Fn() -> bool + Sync),
+    ) -> SendOutcome {
+        self.process.sleep(self.process.send_delay).await;
+        match self
+            .process
+            .call(|world| world.receive(target, change))
+            .await
+        {
+            _ if self.process.loses_replies => SendOutcome::Unknown(Error::failed("reset")),
             sent => sent,
         }
     }
 
     async fn resets(&self, _: &Target, since: SystemTime) -> Result<Vec<Reset>> {
-        self.call_api(Api::Events, |world| {
-            let recent = world
-                .events
-                .iter()
-                .filter(|(at, _)| world.has_events && date(*at) >= since);
-            recent.map(|(_, reset)| reset.clone()).collect()
-        })
-        .await
+        self.process
+            .call_api(Api::Events, |world| {
+                let recent = world
+                    .events
+                    .iter()
+                    .filter(|(at, _)| world.has_events && date(*at) >= since);
+                recent.map(|(_, reset)| reset.clone()).collect()
+            })
+            .await
     }
 
     fn can_log_in(&self) -> bool {
-        self.can_log_in
+        self.process.can_log_in
     }
 
-    async fn log_in(&self, _: &Server, password: &str) -> Result<bool> {
-        self.call(|world| Ok(world.passwords.iter().any(|held| held == password)))
+    async fn log_in(&self, _: &Target, _: &Description, login: Login<'_>) -> Result<bool> {
+        self.process
+            .call(|world| Ok(world.passwords.iter().any(|held| held == login.password)))
             .await
     }
 }

@@ -138,7 +138,9 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
         "DescribeUsers" | "ModifyUser" => (CacheUser, "UserId", "UserNotFound", "InvalidUserState"),
         _ => return Err(Refusal::unknown(request)),
     };
-    let id = request.required(parameter)?.to_owned();
+    // RDS also takes an ARN.
+    let id = request.required(parameter)?;
+    let id = id.rsplit(':').next().unwrap_or(id).to_owned();
     let running = all
         .get_mut(&id)
         .filter(|running| running.database.kind == kind);
@@ -152,6 +154,10 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
     }
     let (passwords, changing) = running.requested(request)?;
     (running.changing, running.modified) = (Some(changing), Some(now));
+    if running.database.engine == "docdb" && request.text("ApplyImmediately") != Some("true") {
+        // It waits for a maintenance window, which never comes here.
+        return Ok(json!({}));
+    }
     let (cloud, Database { delay, apply, .. }) = (Arc::clone(cloud), running.database.clone());
     tokio::task::spawn_blocking(move || {
         std::thread::sleep(delay);

@@ -26,6 +26,8 @@ pub(super) struct Secrets(Mutex<BTreeMap<String, Secret>>);
 struct Secret {
     versions: BTreeMap<String, (String, SystemTime)>,
     labels: Labels,
+    /// The ARN of the RDS instance that manages it.
+    managed_for: Option<String>,
     /// Each change's time, and the labels before it.
     history: Vec<(SystemTime, Labels)>,
     details: Details,
@@ -43,6 +45,13 @@ impl Sandbox {
                 .insert(version.clone(), (text.to_owned(), then));
             secret.label(label, Some(&version), then);
         }
+    }
+
+    /// Tags a secret as RDS does the one that it manages for an instance.
+    pub fn manage_secret_for(&self, name: &str, instance: &str) {
+        let mut secrets = self.cloud.services.secrets.0.lock();
+        secrets.entry(name.to_owned()).or_default().managed_for =
+            Some(format!("arn:aws:rds:{REGION}:{ACCOUNT}:db:{instance}"));
     }
 
     pub fn secret(&self, name: &str, label: &str) -> Option<String> {
@@ -74,7 +83,11 @@ impl Secrets {
         }
         let mut reply = match request.split_action().1 {
             "DescribeSecret" => {
-                json!({"VersionIdsToStages": stages, "OwningService": name.split_once('!').map(|(service, _)| service)})
+                let tags = secret
+                    .managed_for
+                    .as_ref()
+                    .map(|arn| json!([{"Key": "aws:rds:primaryDBInstanceArn", "Value": arn}]));
+                json!({"VersionIdsToStages": stages, "Tags": tags, "OwningService": name.split_once('!').map(|(service, _)| service)})
             }
             "ListSecretVersionIds" => {
                 let row = |(id, labels): (&String, _)| json!({"VersionId": id, "VersionStages": labels, "CreatedDate": epoch_seconds(secret.versions[id].1)});

@@ -1,20 +1,26 @@
+//! `adit rotate`.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, Result, secret};
+use adit_core::{Effect, Error, Result, secret};
 use adit_password::{
-    DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Rotation, Target, Wanted,
+    Check, DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Rotation, Strategy, Subject,
+    Target, Wanted,
 };
+use clap::ArgGroup;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::exit::Exit;
-use super::session_args::SessionArgs;
+use super::session_args::{OnSignal, SessionArgs, supervise};
 use crate::console::{Console, Narrator};
 use crate::os::signals::StopSignals;
 use crate::verify;
 
 /// Change a database's or cache's password and its secret together. Safe to kill and run again
 #[derive(clap::Args)]
+#[command(group(ArgGroup::new("login").multiple(true).args(["via", "strategy", "check"])))]
 pub struct Args {
     /// The Secrets Manager secret, by name or ARN
     #[arg(long, visible_alias = "secret-id", value_name = "ID")]
@@ -23,30 +29,43 @@ pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
 
+    /// Change the password of the database user that the secret names, by SQL
+    #[arg(long, value_parser = strategies(), conflicts_with = "TargetArgs")]
+    strategy: Option<Strategy>,
+
+    /// With --strategy: the secret of a user who may change others' passwords [default: the secret's masterarn]
+    #[arg(
+        long,
+        value_name = "ID",
+        requires = "strategy",
+        conflicts_with = "TargetArgs"
+    )]
+    admin_secret: Option<String>,
+
     #[command(flatten)]
     password: PasswordArgs,
 
     /// With --generate: keep a stored password that is younger than this
-    #[arg(long, value_name = "DURATION", value_parser = super::duration, conflicts_with_all = ["password_stdin", "password_env"])]
+    #[arg(long, value_name = "DURATION", value_parser = super::duration, conflicts_with_all = ["password_stdin", "password_env", "check", "finish"])]
     rotate_after: Option<Duration>,
 
     /// Send the password although the secret already holds it
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["check", "finish"])]
     force: bool,
 
     /// A value that stands for "no password yet", and is never sent
     #[arg(long, value_name = "TEXT", default_value = DEFAULT_PLACEHOLDER)]
     placeholder: String,
 
-    /// Confirm by a real TLS login, through this instance or `direct`
-    #[arg(long, value_name = "TARGET")]
-    verify_via: Option<String>,
+    /// Log in over TLS through this instance, or `direct`, which is the default with --strategy and --check
+    #[arg(long, visible_alias = "verify-via", value_name = "TARGET")]
+    via: Option<String>,
 
     /// Check the server's certificate against this PEM file instead of the system's roots
-    #[arg(long, value_name = "FILE", requires = "verify_via")]
+    #[arg(long, value_name = "FILE", requires = "login")]
     ca_bundle: Option<PathBuf>,
 
-    /// How long a cache accepts both passwords [default: 30s]
+    /// How long a cache or MySQL accepts both passwords; with alternating users, the least time between rotations [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     grace: Option<Duration>,
 
@@ -69,7 +88,7 @@ struct TargetArgs {
     #[arg(long, value_name = "ID")]
     rds_instance: Option<String>,
 
-    /// An Aurora or Multi-AZ cluster
+    /// An Aurora, Multi-AZ or DocumentDB cluster
     #[arg(long, value_name = "ID")]
     rds_cluster: Option<String>,
 
@@ -84,6 +103,10 @@ struct TargetArgs {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are flags, of which clap allows one"
+)]
 struct PasswordArgs {
     /// Read the new password from stdin, without its line ending
     #[arg(long)]
@@ -96,6 +119,14 @@ struct PasswordArgs {
     /// Make a random password
     #[arg(long)]
     generate: bool,
+
+    /// Only finish a rotation that was abandoned
+    #[arg(long)]
+    finish: bool,
+
+    /// Log in with the secret and change nothing. Exits with 0 if the server accepts it, 1 if not, and 3 if that cannot be told
+    #[arg(long)]
+    check: bool,
 }
 
 impl Args {
@@ -106,24 +137,33 @@ impl Args {
             elasticache_group,
             elasticache_user,
         } = &self.target;
+        let ids = [
+            rds_instance,
+            rds_cluster,
+            elasticache_group,
+            elasticache_user,
+        ];
+        let target = Target::first_of(ids.map(Option::as_deref))?;
+        let via = self.via.as_deref().map(verify::parse).transpose()?;
+        if self.password.check {
+            return self.check(target, via.flatten(), console).await;
+        }
         let rotation = Rotation {
             secret_id: self.secret.clone(),
-            target: Target::first_of(
-                [
-                    rds_instance,
-                    rds_cluster,
-                    elasticache_group,
-                    elasticache_user,
-                ]
-                .map(Option::as_deref),
-            )?,
+            subject: match self.strategy {
+                Some(strategy) => Subject::User {
+                    strategy,
+                    admin_secret_id: self.admin_secret.clone(),
+                },
+                None => Subject::Managed(target),
+            },
             wanted: self.wanted()?,
             force: self.force,
             placeholder: self.placeholder.clone(),
             grace: self.grace.unwrap_or(DEFAULT_GRACE),
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
         };
-        let via = self.verify_via.as_deref().map(verify::parse).transpose()?;
+        let via = via.or(self.strategy.map(|_| None));
         let account = self.session.account(console).await?;
         let verification = via.map(|via| {
             verify::verification(
@@ -158,7 +198,57 @@ impl Args {
             .map(|()| Exit::Success)
     }
 
+    /// Reports whether the server accepts the secret.
+    async fn check(
+        &self,
+        target: Option<Target>,
+        via: Option<adit_remote::Target>,
+        console: &Arc<Console>,
+    ) -> Result<Exit> {
+        let check = Check {
+            secret_id: self.secret.clone(),
+            target,
+            placeholder: self.placeholder.clone(),
+        };
+        let no_verdict = |error: Error| {
+            error
+                .context("cannot tell whether the secret and its server agree")
+                .with_effect(Effect::Unknown)
+        };
+        self.session.settings().validate()?;
+        let account = self.session.account(console).await.map_err(no_verdict)?;
+        supervise(account, console, OnSignal::Drop, async |account| {
+            let verification = verify::verification(
+                account.remote(),
+                via,
+                self.session.wait,
+                self.ca_bundle.clone(),
+            );
+            let found = check
+                .run(account.aws(), verification)
+                .await
+                .map_err(no_verdict)?;
+            if self.json {
+                console.json(&found)?;
+            } else {
+                console.data(adit_core::text::printable(&found.finding))?;
+            }
+            if found.pending_version_id.is_some() {
+                console.note("To finish that rotation, run it again, or with --finish.");
+            }
+            Ok(if found.agrees {
+                Exit::Success
+            } else {
+                Exit::Failure
+            })
+        })
+        .await
+    }
+
     fn wanted(&self) -> Result<Wanted> {
+        if self.password.finish {
+            return Ok(Wanted::Nothing);
+        }
         if let Some(name) = &self.password.password_env {
             return secret::from_env(name).map(Wanted::Password);
         }
@@ -182,4 +272,10 @@ impl Args {
             password => Ok(Wanted::Password(password.into())),
         }
     }
+}
+
+/// Parses a strategy, and lists the choices in the help.
+fn strategies() -> impl TypedValueParser<Value = Strategy> {
+    let names = [Strategy::SingleUser, Strategy::AlternatingUsers].map(Strategy::name);
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Strategy>())
 }

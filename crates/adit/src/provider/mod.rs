@@ -6,9 +6,11 @@ mod file;
 mod file_content;
 mod lambda;
 mod password;
+mod rotation;
 mod ssh;
 mod support;
 mod tunnel;
+mod user_password;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -39,6 +41,7 @@ pub fn server() -> Server<Adit> {
         .action::<lambda::LambdaAction>()
         .resource::<password::Password>()
         .ephemeral::<password::CurrentPassword>()
+        .resource::<user_password::UserPassword>()
 }
 
 /// Serves Terraform.
@@ -71,8 +74,7 @@ pub struct Adit {
     /// Made on first use, so that a plan which needs no AWS needs no credentials either.
     account: OnceCell<Account>,
     interrupted: CancellationToken,
-    /// From each secret that this run has rotated to the version that it made current.
-    fresh_versions: Mutex<BTreeMap<String, String>>,
+    rotations: Mutex<rotation::Memory>,
     /// From each ledger key that has been planned to the payload that it was planned with.
     ledger_payloads: Mutex<BTreeMap<String, lambda::PayloadArguments>>,
     names: support::Names,

@@ -1,28 +1,29 @@
-use std::time::Duration;
+//! `adit_password`: the resource that rotates, and the ephemeral that reads.
 
-use adit_core::{Error, ExposeSecret, Reporter, duration, secret};
-use adit_password::{
-    DEFAULT_GRACE, DEFAULT_PLACEHOLDER, DEFAULT_TIMEOUT, Outcome, Rotation, Target, Wanted,
+use adit_core::{Error, ExposeSecret, Reporter};
+use adit_password::{Check, DEFAULT_PLACEHOLDER, Strategy, Subject, Target, Unfinished};
+use adit_ssm::Account;
+use adit_tfplugin::{
+    Attr, CreateError, Diagnostic, Ephemeral, Found, List, Map, Outlook, Resource, block,
 };
-use adit_tfplugin::{Attr, CreateError, Diagnostic, Ephemeral, Found, List, Map, Resource, block};
-use serde::{Deserialize, Serialize};
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, account, at_most_one, parse, reporter, wait};
-use crate::verify;
+use super::rotation::{self, Arguments, Private, arguments};
+use super::support::{Call, Checked, Diagnose, account, at_most_one, reporter};
 
 block! {
     /// Changes the password of an RDS database or an ElastiCache cache together with the secret that
     /// holds it. An apply that is killed at any point is finished by the next. Neither the password
     /// nor a hash of it is kept in state.
     ///
-    /// A refresh reads only the secret's metadata. Destroy changes nothing.
+    /// A plan needs only the secret's metadata. Destroy changes nothing. For an application's own
+    /// database user, see [`adit_user_password`](user_password.md).
     pub struct Password {
-        /// The Secrets Manager secret, by name or ARN. Its value is JSON, of which only `password` is changed.
+        /// The Secrets Manager secret, by name or ARN. Its value is JSON, of which only `password` and its copies are changed.
         secret_id: String [required, redo],
         /// An RDS instance. Without any of these four, the secret's `dbClusterIdentifier` or `dbInstanceIdentifier` names the database.
         rds_instance: String [optional, redo],
-        /// An Aurora or Multi-AZ cluster.
+        /// An Aurora, Multi-AZ or DocumentDB cluster.
         rds_cluster: String [optional, redo],
         /// The ElastiCache replication group whose AUTH token it is.
         elasticache_group: String [optional, redo],
@@ -30,7 +31,7 @@ block! {
         elasticache_user: String [optional, redo],
         /// The new password. Change `triggers` to have it applied. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         password_wo: String [optional, sensitive, write_only],
-        /// The name of a variable in Terraform's own environment that holds the new password.
+        /// The name of a variable in Terraform's own environment that holds the new password. Change `triggers` to have a new value applied, or set `detect_drift`.
         password_env: String [optional],
         /// Make a random password if the secret holds no real one, and again when `triggers` change or `rotate_after` has passed.
         generate: bool [optional, redo],
@@ -40,6 +41,8 @@ block! {
         force_version: u32 [optional, redo],
         /// Plan a rotation when the secret's current version is older than this, such as `"30d"`. Without `generate`, every plan shows an update until another password is given.
         rotate_after: String [optional],
+        /// Read the secret in every refresh, and plan a rotation if it holds only the placeholder, or another password than `password_env`.
+        detect_drift: bool [optional],
         /// A value that stands for "no password yet", and is never sent. Default `ChangeMeViaScriptOrConsole`.
         placeholder: String [optional],
         /// Confirm by a real TLS login, through this instance or `direct`. For PostgreSQL, MySQL, MariaDB, Redis and Valkey.
@@ -63,15 +66,6 @@ block! {
     }
 }
 
-/// What the last refresh saw. A plan must not read the clock: it is made again before the apply,
-/// and both have to agree.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Private {
-    is_unfinished: bool,
-    age_seconds: Option<u64>,
-}
-
 impl Password {
     fn targets(&self) -> [(&'static str, &Attr<String>); 4] {
         [
@@ -82,89 +76,36 @@ impl Password {
         ]
     }
 
-    fn rotate_after(&self) -> Checked<Option<Duration>> {
-        parse(&self.rotate_after, "rotate_after", duration::parse)
+    fn arguments(&self) -> Arguments<'_> {
+        arguments!(self, verify_via)
     }
 
-    fn is_overdue(&self, private: &Private) -> bool {
-        let limit = self.rotate_after().ok().flatten();
-        limit
-            .zip(private.age_seconds)
-            .is_some_and(|(limit, age)| age >= limit.as_secs())
+    fn subject(&self) -> Checked<Subject> {
+        let target = Target::first_of(self.targets().map(|(_, id)| id.text()));
+        target.map(Subject::Managed).diagnose()
     }
 
-    async fn rotate(&mut self, prior: Option<&Self>, call: &Call) -> Checked {
-        let triggers = |resource: &Self| resource.triggers.cloned().unwrap_or_default();
-        let given = parse(&self.password_env, "password_env", secret::from_env)?
-            .or(self.password_wo.text().map(Into::into));
-        let wanted = match given {
-            Some(password) => Wanted::Password(password),
-            None if self.generate != Attr::Known(true) => Wanted::Nothing,
-            None if prior.is_some_and(|prior| triggers(prior) != triggers(self)) => {
-                Wanted::Generated {
-                    unless_younger_than: Duration::ZERO,
-                }
-            }
-            None => Wanted::Generated {
-                unless_younger_than: self.rotate_after()?.unwrap_or(Duration::MAX),
-            },
-        };
-        let rotation = Rotation {
-            secret_id: self.secret_id.cloned().unwrap_or_default(),
-            target: Target::first_of(self.targets().map(|(_, id)| id.text())).diagnose()?,
-            wanted,
-            // Another server does not have the password just because the secret does.
-            force: prior.is_some_and(|prior| prior.targets() != self.targets())
-                || self.force_version.is_set()
-                    && prior.is_none_or(|prior| prior.force_version != self.force_version),
-            placeholder: self
-                .placeholder
-                .text()
-                .unwrap_or(DEFAULT_PLACEHOLDER)
-                .to_owned(),
-            grace: parse(&self.grace, "grace", duration::parse)?.unwrap_or(DEFAULT_GRACE),
-            timeout: parse(&self.timeout, "timeout", duration::parse)?.unwrap_or(DEFAULT_TIMEOUT),
-        };
-        if self.force_version.is_set() && matches!(rotation.wanted, Wanted::Nothing) {
-            let warning = Error::failed("force_version does nothing without a password");
-            reporter(call).warn(&warning.hint("Add generate = true, password_wo or password_env."));
-        }
-        let account = account(call).await?;
-        let wait = wait(&self.wait)?;
-        let via = parse(&self.verify_via, "verify_via", verify::parse)?;
-        let verification = via.map(|via| {
-            verify::verification(
-                account.remote(),
-                via,
-                wait,
-                self.ca_bundle.text().map(Into::into),
+    async fn rotate(
+        &mut self,
+        prior: Option<&Self>,
+        private: &mut Private,
+        call: &Call,
+    ) -> Checked {
+        // Another server does not have the password just because the secret does.
+        let is_other_server = prior.is_some_and(|prior| prior.targets() != self.targets());
+        let prior = prior.map(Self::arguments);
+        let report = self
+            .arguments()
+            .rotate(
+                self.subject()?,
+                prior.as_ref(),
+                is_other_server,
+                private,
+                call,
             )
-        });
-        let report = rotation
-            .run(
-                account.aws(),
-                verification,
-                &*reporter(call),
-                &call.provider.interrupted,
-            )
-            .await
-            .diagnose()?;
-        call.provider.fresh_versions.lock().extend(
-            report
-                .version_id
-                .clone()
-                .map(|version| (rotation.secret_id, version)),
-        );
+            .await?;
+        (self.outcome, self.evidence, self.steps) = rotation::results(&report);
         self.version_id = report.version_id.into();
-        self.outcome = Attr::Known(report.outcome.name().to_owned());
-        self.evidence = Attr::Known(report.evidence.name().to_owned());
-        self.steps = Attr::Known(
-            report
-                .steps
-                .iter()
-                .map(|step| Attr::Known(step.to_string()))
-                .collect(),
-        );
         Ok(())
     }
 }
@@ -179,27 +120,8 @@ impl Resource<Adit> for Password {
                 .targets()
                 .map(|(name, id)| (name, id.known().is_some())),
         )?;
-        let generates = self.generate == Attr::Known(true);
-        at_most_one(&[
-            ("password_wo", self.password_wo.known().is_some()),
-            ("password_env", self.password_env.known().is_some()),
-            ("generate", generates),
-        ])?;
-        Target::first_of(self.targets().map(|(_, id)| id.text())).diagnose()?;
-        parse(
-            &self.password_env,
-            "password_env",
-            secret::check_variable_name,
-        )?;
-        parse(&self.verify_via, "verify_via", verify::parse)?;
-        for (name, value) in [
-            ("rotate_after", &self.rotate_after),
-            ("grace", &self.grace),
-            ("timeout", &self.timeout),
-            ("wait", &self.wait),
-        ] {
-            parse(value, name, duration::parse)?;
-        }
+        self.arguments().validate()?;
+        self.subject()?;
         if self.ca_bundle.known().is_some() && !self.verify_via.is_set() {
             return Err(Diagnostic::error(
                 "ca_bundle is only used with verify_via",
@@ -210,49 +132,47 @@ impl Resource<Adit> for Password {
         Ok(())
     }
 
-    async fn is_due(&self, _: &Self, private: &Private) -> bool {
-        private.is_unfinished || self.is_overdue(private)
+    async fn is_due(&self, prior: &Self, private: &Private) -> bool {
+        self.arguments().is_due(&prior.arguments(), private)
     }
 
-    async fn create(&mut self, _: &mut Private, call: &Call) -> Result<(), CreateError> {
-        Ok(self.rotate(None, call).await?)
+    async fn plan(&mut self, outlook: &Outlook<'_, Self, Private>, call: &Call) -> Checked {
+        self.arguments()
+            .explain(outlook.private, outlook.has_work, call)
+            .await;
+        Ok(())
+    }
+
+    async fn create(&mut self, private: &mut Private, call: &Call) -> Result<(), CreateError> {
+        Ok(self.rotate(None, private, call).await?)
     }
 
     async fn redo(&mut self, prior: &Self, private: &mut Private, call: &Call) -> Checked {
-        let was_overdue = self.is_overdue(private);
-        self.rotate(Some(prior), call).await?;
-        *private = Private::default();
-        if was_overdue && self.outcome.text() == Some(Outcome::Unchanged.name()) {
-            let warning =
-                Error::failed("the password is older than rotate_after, and no other was given");
-            reporter(call).warn(&warning.hint("Give a new one, or set generate = true."));
-        }
-        Ok(())
+        self.rotate(Some(prior), private, call).await
     }
 
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {
         if !call.provider.is_configured() {
             return Ok(Found::Present);
         }
-        let account = account(call).await?;
-        let id = self.secret_id.text().unwrap_or_default();
-        let Some(status) = adit_password::status(account.aws(), id, self.rotate_after.is_set())
-            .await
-            .diagnose()?
+        let known_version = self.version_id.text();
+        let Some(found) = self
+            .arguments()
+            .refresh(&self.subject()?, known_version, private, call)
+            .await?
         else {
             return Ok(Found::Gone);
         };
-        *private = Private {
-            is_unfinished: status.is_unfinished,
-            age_seconds: status.age.map(|age| age.as_secs()),
-        };
-        self.version_id = status.version_id.into();
+        self.version_id = found.version_id.into();
         Ok(Found::Present)
     }
 }
 
 block! {
     /// Reads a secret's current user name and password, for another provider's configuration.
+    ///
+    /// After a rotation was killed, it gives the pending password if a login or RDS's event proves that
+    /// the server has it. If nothing proves which one the server has, it warns.
     pub struct CurrentPassword {
         /// The secret, by name or ARN. Refer to `adit_password.NAME.secret_id`, so that an apply reads it after the rotation.
         secret_id: String [required],
@@ -277,7 +197,7 @@ impl Ephemeral<Adit> for CurrentPassword {
         }
         let account = account(call).await?;
         let id = self.secret_id.text().unwrap_or_default();
-        let version = call.provider.fresh_versions.lock().get(id).cloned();
+        let version = live_version(id, &account, call).await;
         let (username, password) =
             adit_password::current_login(account.aws(), id, version.as_deref())
                 .await
@@ -288,4 +208,57 @@ impl Ephemeral<Adit> for CurrentPassword {
             .into();
         Ok(Some(()))
     }
+}
+
+/// Returns the version whose password the server has, where that may not be what a read by label
+/// gives: just after a rotation, and during an unfinished one.
+async fn live_version(id: &str, account: &Account, call: &Call) -> Option<String> {
+    if let Some(version) = call.provider.rotations.lock().live_versions.get(id) {
+        return Some(version.clone());
+    }
+    // Reading a secret needs no right to describe it, and RDS's own secrets are not adit's to judge.
+    let status = adit_password::status(account.aws(), id, false)
+        .await
+        .ok()??;
+    let (strategy, advice) = match status.unfinished? {
+        Unfinished::CurrentWorks => return None,
+        Unfinished::MasterInDoubt => (
+            None,
+            "Unless the secret names its database, add --rds-instance or the like.",
+        ),
+        Unfinished::UserInDoubt => (
+            Some(Strategy::SingleUser.name()),
+            "Add --via, --ca-bundle and --admin-secret as the rotation had them.",
+        ),
+    };
+    let known_command = call
+        .provider
+        .rotations
+        .lock()
+        .finish_commands
+        .get(id)
+        .cloned();
+    let check = Check {
+        secret_id: id.to_owned(),
+        target: None,
+        placeholder: DEFAULT_PLACEHOLDER.to_owned(),
+    };
+    if let Ok(Some(version)) = Box::pin(check.live_version(account.aws(), None)).await {
+        return Some(version);
+    }
+    let warning = Error::failed(format!("the password in {id} may be out of date"))
+        .detail("A rotation is unfinished, and nothing proves whether the server has the current password or the pending one.");
+    reporter(call).warn(&if let Some(command) = known_command {
+        warning.hint(format!("Finish it with: {command}"))
+    } else {
+        let flags = [
+            ("--region", Some(account.aws().region())),
+            ("--strategy", strategy),
+        ];
+        let command = rotation::finish_command(id, flags);
+        warning
+            .hint(format!("Finish it with: {command}"))
+            .hint(advice)
+    });
+    None
 }

@@ -14,9 +14,9 @@ use crate::support::home::Home;
 use crate::support::terraform::{Core, Workspace, on_cores};
 use crate::support::wait_until;
 
-const NEW: &str = "the-new-password-2";
+pub const NEW: &str = "the-new-password-2";
 const CARRIERS: [&str; 2] = ["secretsmanager:PutSecretValue", "rds:ModifyDBInstance"];
-const LEASE: Duration = Duration::from_mins(3);
+pub const LEASE: Duration = Duration::from_mins(3);
 
 fn rotate(home: &Home, real: &Real, password: &str) -> Command {
     let command = home.adit([
@@ -36,7 +36,7 @@ fn rotate(home: &Home, real: &Real, password: &str) -> Command {
         .stdin(format!("{password}\r\n"))
 }
 
-fn generate_for_instance(home: &Home) -> Command {
+pub fn generate_for_instance(home: &Home) -> Command {
     home.adit([
         "rotate",
         "--secret",
@@ -61,38 +61,47 @@ fn assert_in_step(aws: &Sandbox, real: &Real, old: &str) {
     );
 }
 
-fn simulated(aws: &Sandbox, database: Database, secret: &serde_json::Value) {
+pub fn simulated(aws: &Sandbox, database: Database, secret: &serde_json::Value) {
     aws.add_database(ID, database);
     aws.put_secret(SECRET, Some(("AWSCURRENT", &secret.to_string())));
 }
 
-fn instance() -> Database {
+pub fn instance() -> Database {
     Database::new(DatabaseKind::RdsInstance, "postgres", "postgres", OLD)
 }
 
-/// Kills a run at its nth write, before or after AWS has acted on it, and then races two more.
+/// Runs a command and kills it at its nth write to AWS, before or after AWS has acted on it. Then
+/// its lease runs out.
+pub fn kill_at(aws: &Sandbox, write: usize, fault: Fault, command: Command) {
+    let reached = Arc::new(std::sync::OnceLock::new());
+    let mut writes = 0;
+    let report = Arc::clone(&reached);
+    aws.intercept(move |request| {
+        let is_write = ["Put", "Update", "Modify"]
+            .iter()
+            .any(|verb| request.action.contains(verb));
+        writes += usize::from(is_write);
+        (is_write && writes == write && report.set(()).is_ok()).then_some(fault)
+    });
+    let mut doomed = command.own_process_group().spawn();
+    // The sandbox finishes a call that it has received, also if the caller dies first.
+    wait_until("the kill point is reached", || {
+        assert!(doomed.is_running(), "{}", doomed.so_far());
+        reached.get().is_some()
+    });
+    doomed.signal_group(Signal::KILL);
+    doomed.wait();
+    aws.skip_time(LEASE);
+}
+
+/// Kills a run at each of the points, and then races two more.
 fn survives_kills_and_a_race(kind: DatabaseKind, kill_points: &[(usize, Fault)]) {
     let (home, aws) = aws::start();
     let real = Real::start(&home, &aws, kind, "db.localhost");
     for (round, &(write, fault)) in kill_points.iter().enumerate() {
         let old = stored(&aws);
         let new = format!("password-of-round-{round}");
-        let reached = Arc::new(std::sync::OnceLock::new());
-        let mut writes = 0;
-        let report = Arc::clone(&reached);
-        aws.intercept(move |request| {
-            let is_write = ["Put", "Update", "Modify"]
-                .iter()
-                .any(|verb| request.action.contains(verb));
-            writes += usize::from(is_write);
-            (is_write && writes == write && report.set(()).is_ok()).then_some(fault)
-        });
-        let doomed = rotate(&home, &real, &new).spawn();
-        // The sandbox finishes a call that it has received, also if the caller dies first.
-        wait_until("the kill point is reached", || reached.get().is_some());
-        doomed.signal(Signal::KILL);
-        doomed.wait();
-        aws.skip_time(LEASE);
+        kill_at(&aws, write, fault, rotate(&home, &real, &new));
         rotate(&home, &real, &new).run().succeeds();
         assert_eq!(stored(&aws), new);
         assert_in_step(&aws, &real, &old);
@@ -105,8 +114,8 @@ fn survives_kills_and_a_race(kind: DatabaseKind, kill_points: &[(usize, Fault)])
     assert_in_step(&aws, &real, &old);
 }
 
-const BEFORE: Fault = Fault::Before(Break::Hang);
-const AFTER: Fault = Fault::After(Break::Hang);
+pub const BEFORE: Fault = Fault::Before(Break::Hang);
+pub const AFTER: Fault = Fault::After(Break::Hang);
 
 #[test]
 fn an_rds_instance_survives_kills_and_a_race() {

@@ -13,6 +13,7 @@ use crate::support::command::{Command, Signal};
 use crate::support::databases::{ID, OLD, SECRET};
 use crate::support::home::Home;
 use crate::support::servers::{connect, echo, exchange, local_port, tunnel};
+use crate::support::sql::{ADMIN_SECRET, Engine, SqlServer, USER_SECRET};
 use crate::support::terraform::{Core, Workspace};
 use crate::support::{tools, wait_until};
 
@@ -26,6 +27,8 @@ const READ_DOCUMENTS: &str = "ReadDocuments";
 const RUN_COMMAND: &str = "RunCommand";
 const PLAN_PASSWORD: &str = "PlanPassword";
 const CHANGE_PASSWORD: &str = "ChangeSecret";
+const USER_PASSWORD: &str = "ChangeUserSecret";
+const CHECK_PASSWORD: &str = "CheckSecret";
 const LAMBDA: &str = "InvokeFunction";
 const AUDITED: &str = "AuditedCommands";
 
@@ -123,6 +126,8 @@ fn the_manual_has_no_policy_that_is_not_tested_here() {
         RUN_COMMAND,
         PLAN_PASSWORD,
         CHANGE_PASSWORD,
+        USER_PASSWORD,
+        CHECK_PASSWORD,
         LAMBDA,
         AUDITED,
     ];
@@ -478,6 +483,39 @@ fn a_password_is_planned_without_the_right_to_read_or_change_it() {
     .run()
     .fails()
     .says("denied");
+}
+
+#[test]
+fn a_database_user_is_rotated_and_checked_with_no_right_to_change_the_master() {
+    let (home, aws) = start_under(&[USER, TUNNELS, FIND, USER_PASSWORD], Config::default());
+    let server = SqlServer::start(&home, &aws, Engine::Postgres);
+    server.add_user("app");
+    let rotate = |secret| {
+        let flags = [
+            "--strategy=alternating-users",
+            "--admin-secret",
+            ADMIN_SECRET,
+            "--generate",
+        ];
+        server.adit(secret, "web-1").args(flags).run()
+    };
+    rotate(USER_SECRET).succeeds();
+    rotate(USER_SECRET).succeeds();
+    attach(&aws, &[USER, TUNNELS, FIND, CHECK_PASSWORD]);
+    server
+        .adit(USER_SECRET, "web-1")
+        .arg("--check")
+        .run()
+        .succeeds();
+    assert_nothing_denied(&aws);
+
+    attach(&aws, &[USER_PASSWORD]);
+    let master = server.adit(ADMIN_SECRET, "direct");
+    master
+        .args(["--strategy=single-user", "--generate"])
+        .run()
+        .fails();
+    assert_denied(&aws, "secretsmanager:PutSecretValue", ADMIN_SECRET);
 }
 
 #[test]

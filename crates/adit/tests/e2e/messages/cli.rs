@@ -315,6 +315,19 @@ fn rotate() {
             Case::new("success", &generate).prepare(add_database),
             Case::new("JSON", format!("{generate} --json")).prepare(add_database),
             Case::new("no such secret", &generate),
+            Case::new(
+                "a check with no verdict",
+                format!("rotate --secret {SECRET} --check"),
+            ),
+            Case::new(
+                "a strategy for a master",
+                format!("{generate} --strategy single-user --rds-instance {ID}"),
+            ),
+            Case::new(
+                "a strategy with no user",
+                format!("{generate} --strategy single-user"),
+            )
+            .prepare(add_database),
             Case::new("denied", &generate).prepare(|home, aws| {
                 add_database(home, aws);
                 aws.deny("rds:ModifyDBInstance");

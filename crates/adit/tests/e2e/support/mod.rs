@@ -24,6 +24,7 @@ pub mod postgres;
 pub mod processes;
 pub mod servers;
 pub mod soak;
+pub mod sql;
 pub mod sshd;
 pub mod terminal;
 pub mod terraform;

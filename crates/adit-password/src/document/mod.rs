@@ -1,20 +1,39 @@
-//! A secret's JSON, of which only the password is ever changed.
+//! A secret's JSON, of which only the login is ever changed.
+
+mod copies;
 
 use adit_core::{Error, ExposeSecret, Result, SecretString};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use self::copies::Rewriter;
 use crate::Target;
-use crate::backend::Server;
+use crate::server::Login;
 
 /// The first of these that a secret has is its password.
 const PASSWORD_KEYS: [&str; 3] = ["password", "auth_token", "authToken"];
+/// The first of these that a secret has is its user's name.
+const USER_KEYS: [&str; 2] = ["username", "user"];
 
 /// The JSON object in a version of the secret.
 #[derive(Clone, Default)]
 pub(crate) struct Document {
     members: Map<String, Value>,
     text: String,
+}
+
+/// A secret's value with another login.
+pub(crate) struct Rewritten {
+    pub text: SecretString,
+    /// The keys that still hold the old password, in a form that adit cannot change.
+    pub stale_keys: Vec<String>,
+}
+
+/// What is known of a secret's login from outside the secret.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Known<'a> {
+    pub user: Option<&'a str>,
+    pub host: Option<&'a str>,
+    pub placeholder: &'a str,
 }
 
 impl Document {
@@ -43,24 +62,25 @@ impl Document {
         self.text(self.password_key())
     }
 
-    /// Returns the JSON with another password. The other values are kept as they were written.
-    pub fn with_password(&self, password: &str) -> SecretString {
-        let written: std::collections::HashMap<String, &RawValue> =
-            serde_json::from_str(&self.text).unwrap_or_default();
-        let password_key = self.password_key();
-        let added = (!self.members.contains_key(password_key)).then_some(password_key);
-        let member = |key: &str| match written.get(key) {
-            Some(value) if key != password_key => format!("{}:{value}", Value::from(key)),
-            _ => format!("{}:{}", Value::from(key), Value::from(password)),
-        };
-        let members: Vec<String> = self
-            .members
-            .keys()
-            .map(String::as_str)
-            .chain(added)
-            .map(member)
-            .collect();
-        format!("{{{}}}", members.join(",")).into()
+    /// Returns the stored password, unless it is the placeholder.
+    pub fn real_password(&self, placeholder: &str) -> Option<&str> {
+        self.password().filter(|password| *password != placeholder)
+    }
+
+    /// Returns the user's name.
+    pub fn username(&self) -> Option<&str> {
+        self.usernames().next()
+    }
+
+    /// Returns the name under each key that can hold the user's.
+    pub fn usernames(&self) -> impl Iterator<Item = &str> {
+        USER_KEYS.into_iter().filter_map(|key| self.text(key))
+    }
+
+    /// Returns the JSON with another login, also in every URL and connection string that holds the
+    /// present one. The other values are kept as they were written.
+    pub fn with_login(&self, new: Login<'_>, known: Known<'_>) -> Rewritten {
+        Rewriter::new(self, new, known).rewrite()
     }
 
     /// Returns the database that the secret names. One that RDS's console made for a cluster names
@@ -76,41 +96,31 @@ impl Document {
         })
     }
 
-    /// Returns the `host` and `port` of a cache, where the port defaults to Redis's.
-    pub fn address(&self) -> Option<(String, u16)> {
-        let port = self.spelling("port").map_or(Some(6379), |key| {
-            self.members[key].to_string().trim_matches('"').parse().ok()
-        });
-        Some((self.text("host")?.to_owned(), port?))
+    /// Returns the `host`, without the port that Terraform's `endpoint` attribute adds to it.
+    pub fn host(&self) -> Option<&str> {
+        self.text("host").map(|host| split_port(host).0)
     }
 
-    /// Refuses a secret that is not this server's, or whose readers would not find the new password.
-    pub fn check(&self, target: &Target, server: &Server) -> Result<()> {
-        if let (Some(stored), Some(real)) = (self.text("username"), &server.user)
-            && stored != real
-        {
-            return Err(Error::failed(format!("the secret is for the user {stored:?}, and this would change the password of {real:?} on {target}"))
-                .hint("AWS's API changes only that user's password. Change an application's user with SQL."));
-        }
-        let names_it = |key| {
-            let id = target.id().rsplit(':').next().unwrap_or_default();
-            !target.is_cache()
-                && self
-                    .text(key)
-                    .is_some_and(|named| named.eq_ignore_ascii_case(id))
+    /// Returns the port from `port`, where it is a number or a string, or else from `host`.
+    pub fn port(&self) -> Result<Option<u16>> {
+        let written = match self.spelling("port").map(|key| &self.members[key]) {
+            None | Some(Value::Null) => String::new(),
+            Some(Value::String(text)) => text.trim().to_owned(),
+            Some(other) => other.to_string(),
         };
-        let is_its_host = server
-            .address
-            .as_ref()
-            .is_some_and(|(host, _)| self.text("host") == Some(host));
-        if let Some(named) = self.target()
-            && !(names_it("dbClusterIdentifier")
-                || names_it("dbInstanceIdentifier")
-                || is_its_host && !target.is_cache())
-        {
-            return Err(Error::failed(format!("the secret belongs to {named}, and this would fill it with the password of {target}"))
-                .hint("Check both names. If the database was renamed or restored, correct the identifier in the secret first."));
+        if written.is_empty() {
+            return Ok(self.text("host").and_then(|host| split_port(host).1));
         }
+        match written.parse() {
+            Ok(port @ 1..) => Ok(Some(port)),
+            _ => Err(Error::failed(
+                "the secret's \"port\" is not a number from 1 to 65535",
+            )),
+        }
+    }
+
+    /// Refuses a secret whose readers would not find the new password.
+    pub fn check_password_key(&self) -> Result<()> {
         let looks_like_one = |key: &&String| {
             ["pass", "pwd", "token"]
                 .iter()
@@ -146,14 +156,48 @@ impl Document {
     }
 }
 
+/// Returns whether two host names are the same, whatever their case and final dot.
+pub(crate) fn is_same_host(one: &str, other: &str) -> bool {
+    one.trim_end_matches('.')
+        .eq_ignore_ascii_case(other.trim_end_matches('.'))
+}
+
+fn split_port(host: &str) -> (&str, Option<u16>) {
+    match host
+        .split_once(':')
+        .map(|(name, port)| (name, port.parse()))
+    {
+        Some((name, Ok(port))) => (name, Some(port)),
+        _ => (host, None),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn an_address_is_read_as_people_write_it() {
+        for (text, port) in [
+            (r#"{"Host":"h","Port":6380}"#, Some(6380)),
+            (r#"{"host":"h","port":"6380"}"#, Some(6380)),
+            (r#"{"host":"h:6380"}"#, Some(6380)),
+            (r#"{"host":"h","port":null}"#, None),
+        ] {
+            let document = Document::parse(&text.into()).unwrap();
+            assert_eq!((document.host(), document.port()), (Some("h"), Ok(port)));
+        }
+        for text in [r#"{"port":70000}"#, r#"{"port":"x"}"#, r#"{"port":0}"#] {
+            assert!(Document::parse(&text.into()).unwrap().port().is_err());
+        }
+    }
+
+    #[test]
     fn only_the_password_changes() {
-        let spelt = Document::parse(&r#"{"Host":"h","Port":6380}"#.into()).unwrap();
-        assert_eq!(spelt.address(), Some(("h".to_owned(), 6380)));
+        let new = Login {
+            user: None,
+            password: "n\"w",
+        };
         for (before, after) in [
             (
                 r#"{"z":1.10,"password":"old","a":[12345678901234567890123]}"#,
@@ -169,7 +213,8 @@ mod tests {
             assert_eq!(
                 Document::parse(&before.into())
                     .unwrap()
-                    .with_password("n\"w")
+                    .with_login(new, Known::default())
+                    .text
                     .expose_secret(),
                 after
             );
