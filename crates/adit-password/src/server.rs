@@ -119,6 +119,8 @@ pub(crate) struct Login<'a> {
 /// What a run is about to ask of the server.
 #[derive(Clone, Copy)]
 pub(crate) struct Intent<'a> {
+    /// The secret's current version.
+    pub document: &'a Document,
     /// A password of the secret's user that has just logged in.
     pub working: Option<&'a str>,
     /// Whether clients have a password that the change replaces. If not, no overlap is wanted.

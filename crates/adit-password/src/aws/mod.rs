@@ -67,8 +67,9 @@ impl Server for ManagedServer<'_> {
         &self,
         target: &Target,
         server: &Description,
-        _: Intent<'_>,
+        intent: Intent<'_>,
     ) -> Result<Method> {
+        ownership::check_alias(intent.document, target, server)?;
         if rds::needs_apply_immediately(server) && server.has_queued_changes {
             return Err(Error::failed(format!(
                 "{target} has other changes that wait for its maintenance window"

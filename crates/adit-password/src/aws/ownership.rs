@@ -14,42 +14,74 @@ pub(super) fn check(document: &Document, target: &Target, server: &Description) 
         return Err(Error::failed(format!("the secret is for the user {stored:?}, and this would change the password of {real:?} on {target}"))
             .hint("AWS's API changes only that user's password. For an application's user, give --strategy, or use adit_user_password."));
     }
-    let id_keys: &[&str] = match target {
-        Target::RdsInstance(_) => &["dbInstanceIdentifier", "dbClusterIdentifier"],
-        Target::RdsCluster(_) => &["dbClusterIdentifier", "dbInstanceIdentifier"],
-        Target::CacheGroup(_) | Target::CacheUser(_) => &["replicationGroupId"],
-    };
-    let id = target.id().rsplit(':').next().unwrap_or_default();
-    let is_named = id_keys
-        .iter()
-        .filter_map(|key| document.text(key))
-        .any(|named| named.eq_ignore_ascii_case(id));
     let is_its_host = document.host().is_some_and(|host| is_host_of(host, server));
     if let Some(named) = document.target()
-        && (target.is_cache() || !is_named && !is_its_host)
+        && (target.is_cache() || !is_named(document, target) && !is_its_host)
     {
         return Err(Error::failed(format!("the secret belongs to {named}, and this would fill it with the password of {target}"))
             .hint("Check both names. If the database was renamed or restored, correct the identifier in the secret first."));
     }
-    let (Some(host), Some((real, _))) = (document.host(), &server.address) else {
-        return Ok(());
-    };
-    // A name of the user's own, or a proxy, can lead anywhere, so the identifier has to vouch for it.
-    let is_other_database = rds_labels(host).is_some() && !is_proxy(host);
-    if is_its_host || is_named && !is_other_database {
-        return Ok(());
+    match foreign_host(document, target, server) {
+        Some((host, error)) if rds_labels(host).is_some() && !is_proxy(host) => Err(error.hint(
+            "Check both names. If the database was renamed or restored, correct the host in the secret first.",
+        )),
+        _ => Ok(()),
     }
-    let error = Error::failed(format!(
+}
+
+/// Refuses a secret whose host is a proxy or a name of the user's own, which can lead anywhere, unless
+/// an identifier in the secret vouches for it.
+///
+/// Only a new change is refused. Release 0.1 began rotations of such secrets, and those are finished.
+pub(super) fn check_alias(
+    document: &Document,
+    target: &Target,
+    server: &Description,
+) -> Result<()> {
+    match foreign_host(document, target, server) {
+        Some((_, error)) if !is_named(document, target) => Err(error.hint(format!(
+            "Check both names. If that host leads to this server, say so by adding {:?}: {:?} to the secret.",
+            id_keys(target)[0],
+            short_id(target)
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Returns the secret's host if it is not the server's, with the error that says so.
+fn foreign_host<'d>(
+    document: &'d Document,
+    target: &Target,
+    server: &Description,
+) -> Option<(&'d str, Error)> {
+    let host = document.host().filter(|host| !is_host_of(host, server))?;
+    let (real, _) = server.address.as_ref()?;
+    let summary = format!(
         "the secret is for the host {host}, and this would fill it with the password of {target}, which is at {real}"
-    ));
-    Err(if is_other_database {
-        error.hint("Check both names. If the database was renamed or restored, correct the host in the secret first.")
-    } else {
-        error.hint(format!(
-            "Check both names. If that host leads to this server, say so by adding \"{}\": \"{id}\" to the secret.",
-            id_keys[0]
-        ))
-    })
+    );
+    Some((host, Error::failed(summary)))
+}
+
+/// Returns whether an identifier in the secret is the target's.
+fn is_named(document: &Document, target: &Target) -> bool {
+    id_keys(target)
+        .iter()
+        .filter_map(|key| document.text(key))
+        .any(|named| named.eq_ignore_ascii_case(short_id(target)))
+}
+
+/// Returns the keys that can hold the target's identifier, the usual one first.
+fn id_keys(target: &Target) -> &'static [&'static str] {
+    match target {
+        Target::RdsInstance(_) => &["dbInstanceIdentifier", "dbClusterIdentifier"],
+        Target::RdsCluster(_) => &["dbClusterIdentifier", "dbInstanceIdentifier"],
+        Target::CacheGroup(_) | Target::CacheUser(_) => &["replicationGroupId"],
+    }
+}
+
+/// Returns the target's identifier, also where the user gave its ARN.
+fn short_id(target: &Target) -> &str {
+    target.id().rsplit(':').next().unwrap_or_default()
 }
 
 /// Returns whether a host is the server, or one of its readers, replicas or members.
@@ -128,7 +160,9 @@ mod tests {
             (json!({"username": "master", "User": "app"}), false),
         ] {
             let document = Document::parse(&secret.to_string().into()).unwrap();
-            let verdict = check(&document, &Target::RdsCluster("db".to_owned()), &server);
+            let target = Target::RdsCluster("db".to_owned());
+            let verdict = check(&document, &target, &server)
+                .and_then(|()| check_alias(&document, &target, &server));
             assert_eq!(verdict.is_ok(), is_accepted, "{secret}: {verdict:?}");
         }
     }

@@ -2,17 +2,17 @@
 
 use std::fmt::Display;
 
-use adit_core::{Effect, Error, Result};
+use adit_core::{Effect, Error, Result, duration};
 
 use super::claim::{CONSISTENCY_DELAY, Claim, Work};
 use super::send::Verdict;
 use super::{Machine, Next, View};
-use crate::Outcome;
 use crate::document::Document;
 use crate::interrupt::{Stake, interruption};
 use crate::lock::{LockId, Purpose};
 use crate::server::{Intent, Login, Method, Overlap, Server};
 use crate::store::{Secret, SecretStore};
+use crate::{Outcome, Rotation};
 
 impl<W: SecretStore, S: Server> Machine<'_, W, S> {
     /// Makes the change that this run was asked for, once the server can take it.
@@ -96,12 +96,24 @@ impl<W: SecretStore, S: Server> Machine<'_, W, S> {
             self.find_working_password(view).await.map_err(unchanged)?;
         }
         let intent = Intent {
+            document: &view.document,
             working: self.working_password.as_deref(),
             replaces_password: purpose == Purpose::Change
                 && self.real_password(view.document.password()).is_some(),
         };
         let method = self.server.prepare(&view.target, &view.server, intent);
-        method.await.map_err(unchanged)
+        let method = method.await.map_err(unchanged)?;
+        let Rotation { grace, timeout, .. } = *self.rotation;
+        if method.overlap == Overlap::TwoPasswords && grace >= timeout {
+            return Err(Error::usage(format!(
+                "a grace time of {} does not fit in a timeout of {}",
+                duration::format(grace),
+                duration::format(timeout)
+            ))
+            .detail("The rotation waits for that time before it drops the old password.")
+            .hint("Give a longer timeout."));
+        }
+        Ok(method)
     }
 
     /// Waits for another run's rotation, and takes it over if its lease runs out.
@@ -317,7 +329,7 @@ fn unfinished(target: &dyn Display, error: Error) -> Error {
 fn stale_copies(keys: &[String]) -> Error {
     let keys: Vec<String> = keys.iter().map(|key| format!("{key:?}")).collect();
     Error::failed(format!(
-        "the secret's {} would keep an old password",
+        "the secret's {} would keep the old login",
         keys.join(" and ")
     ))
     .detail("adit updates a URL or a connection string that holds the same user and password as the secret's own keys, where it can tell how the new password is encoded there.")

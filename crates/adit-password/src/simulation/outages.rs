@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::world::{Api, OLD, Outage, START, World};
 use super::{NEW, assert_in_step, finish, nothing_is_lost, process, rotation, run, targets};
 use crate::store::{CURRENT, PENDING};
-use crate::{Evidence, Outcome, Rotation};
+use crate::{DEFAULT_TIMEOUT, Evidence, Outcome, Rotation};
 
 /// The sets of calls that fail together.
 pub const FAILING_APIS: [&[Api]; 4] = [
@@ -118,7 +118,11 @@ fn a_retirement_that_was_taken_over_and_cannot_be_confirmed_is_an_unknown_outcom
         grace,
         ..rotation(&targets()[2], NEW)
     };
-    finish(&world, false, &with_grace(Duration::from_hours(1))).unwrap_err();
+    let too_long = finish(&world, false, &with_grace(DEFAULT_TIMEOUT)).unwrap_err();
+    assert_eq!((too_long.kind(), world.lock().sends), (ErrorKind::Usage, 0));
+    // The timeout passes during the grace time.
+    let almost_too_long = DEFAULT_TIMEOUT.saturating_sub(Duration::from_secs(1));
+    finish(&world, false, &with_grace(almost_too_long)).unwrap_err();
     assert_eq!(world.lock().passwords, [OLD, NEW]);
 
     let start = world.lock().now + Duration::from_secs(12);

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, SystemTime};
 
@@ -46,6 +47,8 @@ pub struct World {
     wake: Option<Duration>,
     pub random: fastrand::Rng,
     pub versions: BTreeMap<String, Version>,
+    /// Each version that has been parsed. The checks look at one at every moment.
+    documents: Mutex<BTreeMap<String, Arc<Document>>>,
     /// Every state that the labels have been in, for stale reads.
     labels: Vec<(Duration, Labels)>,
     /// The passwords of the master user or the cache.
@@ -83,6 +86,7 @@ impl World {
                 },
             )]
             .into(),
+            documents: Mutex::default(),
             labels: vec![(
                 Duration::ZERO,
                 [(CURRENT.to_owned(), "first".to_owned())].into(),
@@ -101,8 +105,13 @@ impl World {
         })
     }
 
-    pub fn labelled(&self, label: &str) -> Option<Document> {
-        Some(Document::parse(&self.versions[self.labels.last()?.1.get(label)?].text).unwrap())
+    pub fn labelled(&self, label: &str) -> Option<Arc<Document>> {
+        let version = self.labels.last()?.1.get(label)?;
+        let parse = || Arc::new(Document::parse(&self.versions[version].text).unwrap());
+        let mut documents = self.documents.lock();
+        Some(Arc::clone(
+            documents.entry(version.clone()).or_insert_with(parse),
+        ))
     }
 
     pub fn stored(&self, label: &str) -> Option<String> {

@@ -137,9 +137,7 @@ impl Resource<Adit> for Password {
     }
 
     async fn plan(&mut self, outlook: &Outlook<'_, Self, Private>, call: &Call) -> Checked {
-        self.arguments()
-            .explain(outlook.private, outlook.has_work, call)
-            .await;
+        self.arguments().explain(outlook, call).await;
         Ok(())
     }
 

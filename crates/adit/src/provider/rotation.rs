@@ -9,7 +9,7 @@ use adit_password::{
     Subject, Target, Unfinished, Verification, Wanted,
 };
 use adit_ssm::Account;
-use adit_tfplugin::{Attr, List, Map};
+use adit_tfplugin::{Attr, List, Map, Outlook};
 use serde::{Deserialize, Serialize};
 
 use super::support::{Call, Checked, Diagnose, account, at_most_one, parse, reporter, wait};
@@ -130,8 +130,14 @@ impl Arguments<'_> {
     }
 
     /// Says why a rotation is planned that the difference does not explain, or why none is.
-    /// `has_work` is whether there will be one.
-    pub async fn explain(&self, private: &Private, has_work: bool, call: &Call) {
+    pub async fn explain<T: Sync>(&self, outlook: &Outlook<'_, T, Private>, call: &Call) {
+        // What the refresh saw was another secret.
+        if outlook.changed.contains(&"secret_id") {
+            return;
+        }
+        let Outlook {
+            private, has_work, ..
+        } = *outlook;
         let id = self.id();
         let warn = |warning: Error| reporter(call).warn(&warning);
         if private.is_unfinished {

@@ -112,9 +112,7 @@ impl Resource<Adit> for UserPassword {
     }
 
     async fn plan(&mut self, outlook: &Outlook<'_, Self, Private>, call: &Call) -> Checked {
-        self.arguments()
-            .explain(outlook.private, outlook.has_work, call)
-            .await;
+        self.arguments().explain(outlook, call).await;
         Ok(())
     }
 

@@ -3,10 +3,10 @@
 use adit_sandbox::{Database, DatabaseKind, Fault};
 use serde_json::{Value, json};
 
-use crate::password::{generate_for_instance, instance, simulated};
+use crate::password::{LEASE, NEW, generate_for_instance, instance, simulated};
 use crate::support::command::Signal;
 use crate::support::databases::{ID, OLD, Real, SECRET, stored};
-use crate::support::{aws, wait_until};
+use crate::support::{aws, tools, wait_until};
 
 #[test]
 fn every_copy_of_the_password_is_updated_in_its_own_encoding() {
@@ -47,11 +47,11 @@ fn a_secret_that_would_be_left_wrong_is_refused_with_no_write() {
     for (secret, cause) in [
         (
             json!({"password": OLD, "command": format!("login -p{OLD}")}),
-            "\"command\" would keep an old password",
+            "\"command\" would keep the old login",
         ),
         (
             json!({"dsn": format!("postgres://postgres:{OLD}@alias.test/app")}),
-            "\"dsn\" would keep an old password",
+            "\"dsn\" would keep the old login",
         ),
         (
             json!({"user": "app", "password": OLD}),
@@ -70,6 +70,43 @@ fn a_secret_that_would_be_left_wrong_is_refused_with_no_write() {
             .does_not_say(OLD);
     }
     assert_eq!(aws.count("secretsmanager:PutSecretValue"), 0);
+}
+
+#[test]
+fn a_rotation_that_release_0_1_left_is_finished_although_its_secret_is_now_refused() {
+    let (home, aws) = aws::start();
+    let secret = |password: &str| json!({"host": "alias.test", "password": password, "note": OLD});
+    simulated(&aws, instance(), &secret(OLD));
+    home.command(tools::program("aws-cli", "aws"))
+        .args(["secretsmanager", "put-secret-value", "--secret-id", SECRET])
+        .args([
+            "--version-stages",
+            "AWSPENDING",
+            "--secret-string",
+            &secret(NEW).to_string(),
+        ])
+        .arg("--client-request-token=adit1-change-1700000000-120-0123456789abcdef01234567")
+        .run()
+        .succeeds();
+    aws.skip_time(LEASE);
+    home.adit([
+        "rotate",
+        "--secret",
+        SECRET,
+        "--rds-instance",
+        ID,
+        "--finish",
+    ])
+    .run()
+    .succeeds()
+    .says("finished")
+    .says("\"note\" would keep the old login");
+    assert_eq!(stored(&aws), NEW);
+    assert_eq!(aws.database_passwords(ID).unwrap(), [NEW]);
+    generate_for_instance(&home)
+        .run()
+        .exits_with(1)
+        .says("alias.test");
 }
 
 #[test]

@@ -1,17 +1,18 @@
 //! The other copies of a login inside its secret: under further keys, in URLs and in connection
 //! strings. Each is updated in its own encoding, or reported.
 
-use std::borrow::Cow;
+mod syntax;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use adit_core::Masker;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use self::syntax::{Syntax, decode, encode, is_plain, regex};
 use super::{Document, Known, Rewritten, is_same_host};
 use crate::server::Login;
 
@@ -25,12 +26,6 @@ const ADDRESS_KEYS: [&str; 7] = [
     "dbclusteridentifier",
     "masterarn",
 ];
-/// The characters that a URL has to encode. The others mean the same in every format.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'_')
-    .remove(b'.')
-    .remove(b'~');
 
 /// The login in `scheme://user:password@host`.
 static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
@@ -39,12 +34,9 @@ static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
 /// The start of a setting that holds a user or a password, up to its value.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)(?<lead>^|[?&;,\s])[a-z_.-]*?(?:(?<password>password|passwd|pwd|pass)|user ?id|user ?name|user|uid) *= *",
+        r"(?i)(?<lead>^|[?&;,\s])(?:(?<prefix>[a-z_.-]*?)(?<password>password|passwd|pwd|pass)|(?:[a-z_.-]*[_.-]|pg|db)?(?:user ?id|user ?name|user|uid)) *= *",
     )
 });
-/// A value in quotes or braces.
-static QUOTED: LazyLock<Regex> =
-    LazyLock::new(|| regex(r#"^(?:'(?:[^'\\]|\\.|'')*'|"(?:[^"]|"")*"|\{(?:[^}]|\}\})*\})"#));
 
 /// Writes a document again with another login.
 pub(super) struct Rewriter<'a> {
@@ -62,19 +54,21 @@ pub(super) struct Rewriter<'a> {
 /// A part of a string, and what replaces it.
 type Edit = (Range<usize>, String);
 
-/// How a string of settings separates and quotes its values.
+/// A `user=` or `password=` in a string.
+struct Setting {
+    kind: SettingKind,
+    /// Where its value is written.
+    range: Range<usize>,
+    value: String,
+    syntax: Syntax,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Syntax {
-    /// A URL's query, as JDBC has it.
-    Query,
-    /// libpq's `host=h password='p'`.
-    Spaces,
-    /// ADO.NET's `Host=h;Password="p"`.
-    Semicolons,
-    /// ODBC's `Driver=d;Pwd={p}`.
-    Odbc,
-    /// Anything else, such as the lines of a `.env` file.
-    Unknown,
+enum SettingKind {
+    User,
+    Password,
+    /// A name such as `DB_PASSWORD` or `sslpassword`, which is the login's only if its value says so.
+    SomePassword,
 }
 
 impl<'a> Rewriter<'a> {
@@ -108,34 +102,61 @@ impl<'a> Rewriter<'a> {
     fn object(&mut self, json: &str, path: &str, password_key: Option<&str>) -> String {
         let ordered: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
         let written: HashMap<String, &RawValue> = serde_json::from_str(json).unwrap_or_default();
-        // Beside another user's name, the same password may be that user's.
-        let is_shared = ordered.iter().any(|(key, value)| {
-            is_user_key(key) && value.as_str().is_some_and(|user| !self.is_this_user(user))
-        });
         let added = password_key.filter(|key| !ordered.contains_key(*key));
         let mut members = Vec::new();
         for key in ordered.keys().map(String::as_str).chain(added) {
-            let text = ordered.get(key).and_then(Value::as_str);
-            let is_copy = !is_shared
-                && is_password_key(key)
-                && text.is_some()
-                && text == self.document.real_password(self.known.placeholder);
+            let inner_path = if path.is_empty() {
+                key.to_owned()
+            } else {
+                format!("{path}.{key}")
+            };
+            let is_own_user_key = password_key.is_some()
+                && user_key_prefix(key).is_some_and(|prefix| prefix.is_empty());
+            let names_old_user = user_key_prefix(key).is_some()
+                && ordered.get(key).and_then(Value::as_str) == self.old_user;
             let value = match self.new_user {
-                _ if is_copy || password_key == Some(key) => {
+                _ if password_key == Some(key) || self.is_copy(&ordered, key) => {
                     Value::from(self.new_password).to_string()
                 }
-                Some(user) if is_user_key(key) && text == self.old_user => {
-                    Value::from(user).to_string()
+                Some(user) if names_old_user => {
+                    let prefix = user_key_prefix(key);
+                    let mut passwords = ordered
+                        .keys()
+                        .filter(|other| password_key_prefix(other) == prefix)
+                        .peekable();
+                    // With no password of its own beside it, the name may or may not be this login's.
+                    if !is_own_user_key && passwords.peek().is_none() {
+                        self.report(&inner_path);
+                    }
+                    if is_own_user_key || passwords.any(|other| self.is_copy(&ordered, other)) {
+                        Value::from(user).to_string()
+                    } else {
+                        written[key].to_string()
+                    }
                 }
                 _ if ADDRESS_KEYS.contains(&key.to_lowercase().as_str()) => {
                     written[key].to_string()
                 }
-                _ if path.is_empty() => self.value(written[key].get(), key),
-                _ => self.value(written[key].get(), &format!("{path}.{key}")),
+                _ => self.value(written[key].get(), &inner_path),
             };
             members.push(format!("{}:{value}", Value::from(key)));
         }
         format!("{{{}}}", members.join(","))
+    }
+
+    /// Returns whether a member such as `db_password` is a copy of the password. If the `db_user`
+    /// beside it is another user, the password is that user's, though it be the same.
+    fn is_copy(&self, object: &Map<String, Value>, key: &str) -> bool {
+        let Some(prefix) = password_key_prefix(key) else {
+            return false;
+        };
+        let old = self.document.real_password(self.known.placeholder);
+        old.is_some_and(|old| object[key] == old)
+            && object
+                .iter()
+                .filter(|(other, _)| user_key_prefix(other).is_some_and(|other| other == prefix))
+                .filter_map(|(_, user)| user.as_str())
+                .all(|user| self.is_this_user(user))
     }
 
     /// Rewrites any JSON value. One in which nothing changes keeps its spelling.
@@ -190,10 +211,16 @@ impl<'a> Rewriter<'a> {
         rewritten.push_str(&text[position..]);
         untouched.push_str(&text[position..]);
         is_stale |= self.holds_old_password(&untouched);
-        if is_stale && !self.stale_keys.iter().any(|key| key == path) {
-            self.stale_keys.push(path.to_owned());
+        if is_stale {
+            self.report(path);
         }
         rewritten
+    }
+
+    fn report(&mut self, path: &str) {
+        if !self.stale_keys.iter().any(|key| key == path) {
+            self.stale_keys.push(path.to_owned());
+        }
     }
 
     /// Returns whether the old password is in the text, in any encoding. One that could be there by
@@ -219,19 +246,18 @@ impl<'a> Rewriter<'a> {
         if !self.is_this_user(&decode(user.as_str())) {
             return true;
         }
+        let is_this_host = self.is_this_host(&url["host"]);
         if let Some(password) = url.name("password").filter(|found| !found.is_empty()) {
             let is_old = [password.as_str(), &decode(password.as_str())]
                 .into_iter()
                 .any(|written| Some(written) == self.old_password);
             // This user's password on this host is a copy even if it is out of date already.
-            let is_this_host = [self.known.host, self.document.host()]
-                .into_iter()
-                .flatten()
-                .any(|host| is_same_host(host, &url["host"]));
             if !is_old && !is_this_host {
                 return self.old_password.is_some();
             }
             edits.push((password.range(), encode(self.new_password)));
+        } else if !is_this_host {
+            return true;
         }
         if let Some(new_user) = self.new_user.filter(|_| !user.is_empty()) {
             edits.push((user.range(), encode(new_user)));
@@ -242,46 +268,39 @@ impl<'a> Rewriter<'a> {
     /// Edits `user=` and `password=` if they are this login. Returns `false` if they may be, and
     /// have to stay.
     fn edit_settings(&self, text: &str, edits: &mut Vec<Edit>) -> bool {
-        let mut found = Vec::new();
-        let mut position = 0;
-        while let Some(setting) = SETTING.captures_at(text, position) {
-            let syntax = Syntax::of(text, &setting["lead"]);
-            let start = setting.get_match().end();
-            let (length, value) = syntax.read(&text[start..]);
-            position = start + length;
-            found.push((
-                setting.name("password").is_some(),
-                start..position,
-                value,
-                syntax,
-            ));
-        }
-        if found
-            .iter()
-            .any(|(is_password, _, value, _)| !is_password && !self.is_this_user(value))
-        {
+        let settings = Setting::find_all(text);
+        let of_kind = |kind| settings.iter().filter(move |setting| setting.kind == kind);
+        if of_kind(SettingKind::User).any(|user| !self.is_this_user(&user.value)) {
             return true;
         }
-        let mut new_edits = Vec::new();
-        for (is_password, range, value, syntax) in found {
-            let written = &text[range.clone()];
-            let new = match self.new_user {
-                _ if value.is_empty() => continue,
-                _ if is_password
-                    && [&value, written].contains(&self.old_password.unwrap_or_default()) =>
-                {
-                    self.new_password
-                }
-                _ if is_password => return self.old_password.is_some() && self.new_user.is_none(),
-                Some(user) => user,
-                None => continue,
-            };
-            match syntax.write(new, written) {
-                Some(replacement) => new_edits.push((range, replacement)),
-                None => return false,
+        let mut passwords: Vec<&Setting> = settings
+            .iter()
+            .filter(|setting| setting.kind != SettingKind::User)
+            .filter(|setting| {
+                let spellings = [&setting.value, &text[setting.range.clone()]];
+                self.old_password
+                    .is_some_and(|old| spellings.contains(&old))
+            })
+            .collect();
+        if passwords.is_empty() {
+            let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !".-_".contains(c));
+            let is_this_login = of_kind(SettingKind::User).next().is_some()
+                && words.any(|word| self.is_this_host(word));
+            passwords.extend(of_kind(SettingKind::Password));
+            if !is_this_login {
+                return self.old_password.is_some() || passwords.is_empty();
             }
         }
-        edits.append(&mut new_edits);
+        let new_users = of_kind(SettingKind::User).filter_map(|user| Some((user, self.new_user?)));
+        let new_passwords = passwords
+            .into_iter()
+            .map(|password| (password, self.new_password));
+        for (setting, new) in new_users.chain(new_passwords) {
+            let Some(replacement) = setting.syntax.write(new, &text[setting.range.clone()]) else {
+                return false;
+            };
+            edits.push((setting.range.clone(), replacement));
+        }
         true
     }
 
@@ -311,106 +330,61 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    fn is_this_host(&self, name: &str) -> bool {
+        let mut hosts = [self.known.host, self.document.host()]
+            .into_iter()
+            .flatten();
+        hosts.any(|host| is_same_host(host, name))
+    }
+
     /// Returns whether a name can be that of the secret's user. A cache's URL may have none.
     fn is_this_user(&self, name: &str) -> bool {
         name.is_empty() || self.old_user.is_none_or(|user| user == name)
     }
 }
 
-impl Syntax {
-    /// Tells the syntax from the whole string and from the character before a setting.
-    fn of(text: &str, lead: &str) -> Self {
-        static SEMICOLONS: LazyLock<Regex> = LazyLock::new(|| regex(r"; *[A-Za-z][A-Za-z ]*="));
-        static ODBC: LazyLock<Regex> =
-            LazyLock::new(|| regex(r"(?i)(^|; *)(driver|dsn)=|^jdbc:sqlserver:"));
-        static LIBPQ: LazyLock<Regex> =
-            LazyLock::new(|| regex(r"^(.* )?(host|hostaddr|dbname|service) *=.*$"));
-        match lead {
-            "?" | "&" => Self::Query,
-            _ if ODBC.is_match(text) => Self::Odbc,
-            _ if lead != "," && LIBPQ.is_match(text) && !SEMICOLONS.is_match(text) => Self::Spaces,
-            _ if SEMICOLONS.is_match(text) && !text.contains('\n') => Self::Semicolons,
-            _ => Self::Unknown,
-        }
-    }
-
-    /// Reads the value at the start of `text`, and returns its length there and what it means.
-    fn read(self, text: &str) -> (usize, String) {
-        if let Some(quoted) = QUOTED.find(text).filter(|_| self != Self::Query) {
-            let inner = &text[1..quoted.end() - 1];
-            let closing = &text[quoted.end() - 1..quoted.end()];
-            let value = match self {
-                Self::Spaces => unescape(inner),
-                _ => inner.replace(&closing.repeat(2), closing),
+impl Setting {
+    /// Returns each one in `text` that has a value.
+    fn find_all(text: &str) -> Vec<Self> {
+        let mut settings = Vec::new();
+        let mut position = 0;
+        while let Some(found) = SETTING.captures_at(text, position) {
+            let syntax = Syntax::of(text, &found["lead"]);
+            let start = found.get_match().end();
+            let (length, value) = syntax.read(&text[start..]);
+            position = start + length;
+            let kind = match found.name("prefix") {
+                None => SettingKind::User,
+                Some(prefix) if prefix.is_empty() => SettingKind::Password,
+                Some(_) => SettingKind::SomePassword,
             };
-            return (quoted.end(), value);
-        }
-        let ends: &[char] = match self {
-            Self::Query => &['&', ' ', '\r', '\n'],
-            Self::Spaces => &[' '],
-            Self::Semicolons | Self::Odbc => &[';'],
-            Self::Unknown => &[' ', ',', ';', '\r', '\n'],
-        };
-        let bare = text.split(ends).next().unwrap_or_default().trim_end();
-        let value = match self {
-            Self::Query => decode(&bare.replace('+', " ")).into_owned(),
-            Self::Spaces => unescape(bare),
-            _ => bare.to_owned(),
-        };
-        (bare.len(), value)
-    }
-
-    /// Encodes a value that replaces `written`, or returns `None` if the way to do so is not known.
-    fn write(self, value: &str, written: &str) -> Option<String> {
-        Some(match self {
-            Self::Query => encode(value),
-            _ if is_plain(value) && QUOTED.is_match(written) => {
-                format!("{}{value}{}", &written[..1], &written[written.len() - 1..])
+            if !value.is_empty() {
+                settings.push(Self {
+                    kind,
+                    range: start..position,
+                    value,
+                    syntax,
+                });
             }
-            _ if is_plain(value) => value.to_owned(),
-            Self::Spaces => format!("'{}'", value.replace('\\', r"\\").replace('\'', r"\'")),
-            Self::Semicolons => format!("\"{}\"", value.replace('"', "\"\"")),
-            Self::Odbc => format!("{{{}}}", value.replace('}', "}}")),
-            Self::Unknown => return None,
-        })
+        }
+        settings
     }
 }
 
-fn is_password_key(key: &str) -> bool {
+/// Returns the `db` of `db_password`, or `None` for a key that is not a password's.
+fn password_key_prefix(key: &str) -> Option<String> {
     let key = key.to_lowercase();
-    ["pass", "pwd", "token", "secret", "auth"]
-        .iter()
-        .any(|part| key.contains(part))
+    let words = ["pass", "pwd", "token", "secret", "auth"];
+    let start = words.iter().filter_map(|word| key.find(word)).min()?;
+    Some(key[..start].trim_end_matches(['_', '-', '.']).to_owned())
 }
 
-fn is_user_key(key: &str) -> bool {
+/// Returns the `db` of `db_user`, or `None` for a key that is not a user's.
+fn user_key_prefix(key: &str) -> Option<String> {
     let key = key.to_lowercase();
-    ["user", "username", "user_name", "uid", "login"]
-        .iter()
-        .any(|end| key.ends_with(end))
-}
-
-/// Returns whether a value is written the same in every format.
-fn is_plain(value: &str) -> bool {
-    encode(value) == value
-}
-
-fn encode(value: &str) -> String {
-    utf8_percent_encode(value, RESERVED).to_string()
-}
-
-fn decode(text: &str) -> Cow<'_, str> {
-    percent_decode_str(text).decode_utf8_lossy()
-}
-
-/// Takes out libpq's backslashes.
-fn unescape(text: &str) -> String {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| regex(r"\\(.)"));
-    ESCAPE.replace_all(text, "$1").into_owned()
-}
-
-fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the patterns are constants")
+    let words = ["user", "username", "user_name", "login"];
+    let prefix = words.iter().find_map(|word| key.strip_suffix(word))?;
+    Some(prefix.trim_end_matches(['_', '-', '.']).to_owned())
 }
 
 #[cfg(test)]

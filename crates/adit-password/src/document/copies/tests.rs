@@ -43,6 +43,7 @@ fn a_plain_login_is_replaced_in_every_usual_form() {
         "jdbc:mysql://db/app?user=<user>&password=<pass>&useSSL=true",
         "jdbc:postgresql://db/app?user=<user>",
         "postgres://<user>@db/app",
+        "host=db user=<user> sslpassword=other password=<pass> uuid=1",
         "host=db dbname=app user=<user> password=<pass>",
         "host=db user='<user>' password='<pass>' dbname=app",
         "Server=db;Database=app;User Id=<user>;Password=<pass>;",
@@ -118,6 +119,23 @@ fn what_only_looks_like_a_copy_stays() {
 }
 
 #[test]
+fn a_new_user_changes_only_the_names_that_are_this_logins() {
+    let keys = |user: &str, password: &str| {
+        json!({
+            "PGUSER": user, "PGPASSWORD": password,
+            "queue_user": "app", "queue_password": "another-one",
+            "bastion": "ssh://app@bastion", "queue": "host=queue user=app password=another-one",
+        })
+    };
+    let after = rewrite(OLD, keys("app", OLD), "app_clone", PLAIN);
+    assert_eq!(after, Some(keys("app_clone", PLAIN)));
+    assert_eq!(
+        rewrite(OLD, json!({"db_user": "app"}), "app_clone", PLAIN),
+        None
+    );
+}
+
+#[test]
 fn a_url_with_the_placeholder_or_a_dead_password_is_brought_up_to_date() {
     for (old, url) in [
         (
@@ -125,8 +143,9 @@ fn a_url_with_the_placeholder_or_a_dead_password_is_brought_up_to_date() {
             "postgres://app:the-placeholder@alias/app",
         ),
         (OLD, "postgres://app:long-dead@db/app"),
+        (OLD, "jdbc:mysql://db/app?user=app&password=long-dead"),
     ] {
         let after = rewrite(old, url, "app", PLAIN).unwrap();
-        assert!(after.as_str().unwrap().contains(&format!("app:{PLAIN}@")));
+        assert!(after.as_str().unwrap().contains(PLAIN));
     }
 }

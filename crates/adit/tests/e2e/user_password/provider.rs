@@ -58,7 +58,13 @@ fn the_resource_rotates_when_it_is_due_and_keeps_no_secret(core: Core) {
     assert_eq!(server.stored().password, NEW);
     assert_in_step(&server);
     workspace.plan().exits_with(0).does_not_say("Warning");
-    for password in [&first.password, &second.password, NEW, ADMIN_PASSWORD] {
+    for password in [
+        &first.password,
+        &second.password,
+        NEW,
+        ADMIN_PASSWORD,
+        "SCRAM-SHA-256$",
+    ] {
         workspace.assert_no_leak(password);
     }
     home.assert_no_adit_left();

@@ -80,6 +80,44 @@ fn a_secret_that_cannot_be_rotated_is_refused_before_any_connection() {
 }
 
 #[test]
+fn a_secret_that_names_a_replica_is_rotated_on_the_writer() {
+    const WRITER: &str = "db-1.abc.us-east-1.rds.amazonaws.com";
+    let (home, aws) = aws::start();
+    let replicas =
+        json!({"ReadReplicaDBInstanceIdentifiers": {"ReadReplicaDBInstanceIdentifier": "copy"}});
+    aws.add_database(
+        ID,
+        Database {
+            host: WRITER,
+            extra: replicas,
+            ..instance()
+        },
+    );
+    let store = |secret, host: &str| {
+        let value = json!({"engine": "postgres", "host": host, "username": secret, "password": "a-password"});
+        aws.put_secret(secret, Some(("AWSCURRENT", &value.to_string())));
+    };
+    store(ADMIN_SECRET, WRITER);
+    for (name, outcome) in [
+        ("copy", format!("cannot try a login at {WRITER}:5432")),
+        ("stranger", format!("the admin secret for {WRITER}")),
+    ] {
+        store(USER_SECRET, &WRITER.replace(ID, name));
+        // No instance has this name, so the run ends before it connects to anything.
+        let command = home.adit([
+            "rotate",
+            "--secret",
+            USER_SECRET,
+            SINGLE,
+            "--generate",
+            "--via=none",
+        ]);
+        command.args(ADMIN).run().exits_with(1).says(&outcome);
+    }
+    assert_eq!(aws.count("ssm:StartSession"), 0);
+}
+
+#[test]
 fn only_a_working_password_or_a_named_admin_gives_the_right_to_change_one() {
     let (home, aws) = aws::start();
     let server = SqlServer::start(&home, &aws, Engine::Postgres);
