@@ -11,6 +11,7 @@ tool_table() {
     cat <<'TABLE'
 ansible              pypi    ansible==12.3.0 boto3==1.45.8
 aws-cli              conda   aws-session-manager-plugin=1.2.398.0
+aws-provider         conda   terraform-provider-aws=6.46.0
 busybox              debian  busybox
 go                   conda   go-nocgo=1.26.3
 mariadb              debian  mariadb-server mariadb-server-core mariadb-client-core libmariadb3 libnuma1 liburing2 libedit2 libncurses6
@@ -30,7 +31,6 @@ tinyproxy            debian  tinyproxy-bin
 valkey               conda   valkey-server=9.1.0
 
 actionlint           conda   actionlint=1.7.12
-aws-provider         conda   terraform-provider-aws=6.46.0
 cargo-deny           conda   cargo-deny=0.19.0
 shellcheck           conda   shellcheck=0.11.0
 TABLE

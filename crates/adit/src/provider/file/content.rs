@@ -76,7 +76,28 @@ impl File {
         if awaits_source || needs_difference {
             return Ok(Attr::Unknown);
         }
+        // A saved plan holds the refreshed state, and nothing else of it reaches the apply.
+        let has_same_source = outlook
+            .prior
+            .is_some_and(|prior| prior.source == self.source);
+        if let Some(refreshed) = &outlook.private.refreshed_source
+            && has_same_source
+            && sha256.known() != Some(refreshed)
+            && !outlook.changed.contains(&"triggers")
+        {
+            let warning = Error::failed("the source has changed since the last refresh")
+                .detail("Terraform refuses a plan that was made before that, and calls it inconsistent.")
+                .hint("Plan again.");
+            reporter(call).warn(&warning);
+        }
         Ok(sha256)
+    }
+
+    /// Returns the SHA-256 of `source`, if that is not what was written.
+    pub(super) async fn changed_source(&self) -> Option<String> {
+        self.source.known()?;
+        let sha256 = self.current_sha256().await.ok()?;
+        sha256.cloned().filter(|_| sha256 != self.sha256)
     }
 
     /// Sets `sha256` to that of `content`, unless the plan was made for other content.

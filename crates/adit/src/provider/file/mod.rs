@@ -84,6 +84,8 @@ pub struct Private {
     has_successor: bool,
     /// The last refresh met an object that wrote it earlier, and that may be about to remove it.
     has_predecessor: bool,
+    /// The SHA-256 of `source` at the last refresh, unless that is what was written.
+    refreshed_source: Option<String>,
 }
 
 impl Private {
@@ -327,6 +329,7 @@ impl Resource<Adit> for File {
     }
 
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {
+        private.refreshed_source = self.changed_source().await;
         self.meet_other_objects(private, call).await?;
         private.is_superseded = self.placement().is_superseded(call).await;
         let is_own_file = !private.is_superseded && !private.has_successor;

@@ -70,3 +70,21 @@ fn a_denial_counts_as_gone_only_for_an_instance_that_is() {
         .succeeds()
         .says("is gone from us-east-1, so adit did not remove app/settings");
 }
+
+#[test]
+fn a_destroy_time_provisioner_can_call_the_command() {
+    let (home, aws) = aws::start();
+    let configuration = r#"
+resource "terraform_data" "it" {
+  input = "i-00000000000000001"
+  provisioner "local-exec" {
+    when    = destroy
+    command = "adit exec ${self.output} -- touch left"
+  }
+}
+"#;
+    let workspace = Workspace::new(&home, Core::Terraform, configuration);
+    workspace.apply().succeeds();
+    workspace.destroy().succeeds();
+    assert!(aws.instance(1).home().join("left").exists());
+}

@@ -76,6 +76,15 @@ resource "adit_file" "it" {
     workspace.write("here/data", "one");
     workspace.apply().succeeds();
 
+    workspace.write("here/data", "two");
+    workspace.save_plan().does_not_say("Warning");
+    workspace.write("here/data", "three");
+    workspace
+        .apply_saved_plan()
+        .fails()
+        .says("The source has changed since the last refresh");
+    workspace.write("here/data", "one");
+
     let sessions = aws.count("ssm:StartSession");
     fs::rename(workspace.join("here"), workspace.join("there")).unwrap();
     workspace.edit("here/data", "there/data");

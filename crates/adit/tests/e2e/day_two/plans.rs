@@ -124,8 +124,10 @@ resource "adit_exec" "install" {
   forward_env = ["PASSWORD"]
   script      = "printf %s $PASSWORD >token # one"
 }
+# OpenTofu does not open an ephemeral resource that refers directly to a resource with a change.
+locals { installed_on = adit_exec.install.instance_id }
 ephemeral "adit_file" "token" {
-  target = adit_exec.install.instance_id
+  target = local.installed_on
   path   = "token"
 }
 provider "postgresql" {

@@ -66,7 +66,11 @@ impl<'a> Module<'a> {
     /// Returns the folder that the example fills on a server. It outlasts the instance.
     fn app(&self, server: &str) -> PathBuf {
         let instance = self.aws.instance_by_id(&self.instance_id(server)).unwrap();
-        instance.home().join("../root/app")
+        // Where root runs the tests, that is the session's own user.
+        let is_root = rustix::process::geteuid().is_root();
+        instance
+            .home()
+            .join(if is_root { "app" } else { "../root/app" })
     }
 
     #[track_caller]
@@ -124,7 +128,11 @@ fn lives_through_a_year(core: Core) {
     let moto = Moto::start();
     let (home, aws) = moto.behind_sandbox();
     let mut module = Module::create(&home, &aws, core);
-    module.workspace.trace();
+    // At its finer levels hashicorp/aws logs the bodies of its own calls, with the token in them.
+    module
+        .workspace
+        .trace()
+        .set_env("TF_LOG_PROVIDER_AWS", "info");
     module.assert_settled();
 
     // The script is edited. It runs again, and nothing that follows it is touched.
@@ -202,15 +210,24 @@ fn lives_through_a_year(core: Core) {
     assert_nothing_left(&home, &aws);
 }
 
+#[test]
+fn the_example_applies_with_instances_of_its_own() {
+    let moto = Moto::start();
+    let (home, aws) = moto.behind_sandbox();
+    Module::create(&home, &aws, Core::Terraform).assert_settled();
+}
+
 mod soak {
     use super::*;
 
     #[test]
+    #[ignore = "takes minutes: scripts/soak runs it"]
     fn the_example_lives_through_a_year_on_terraform() {
         lives_through_a_year(Core::Terraform);
     }
 
     #[test]
+    #[ignore = "takes minutes: scripts/soak runs it"]
     fn the_example_lives_through_a_year_on_opentofu() {
         lives_through_a_year(Core::OpenTofu);
     }
