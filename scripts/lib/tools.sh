@@ -21,6 +21,7 @@ musl                 debian  musl musl-dev musl-tools
 mysql                conda   mysql-server=9.6.0 mysql-client=9.6.0
 openssh              conda   openssh=10.5p1 nss_wrapper=1.1.16 rsync=3.4.4
 opentofu             conda   opentofu=1.11.5
+paramiko             pypi    paramiko==5.1.0
 postgresql           conda   postgresql=18.6
 postgresql-provider  conda   terraform-provider-postgresql=1.26.0
 providers            conda   terraform-provider-null=3.3.0 terraform-provider-random=3.9.0 terraform-provider-tls=4.3.0

@@ -5,7 +5,7 @@ use std::time::Duration;
 use adit_core::{Effect, Error, ExposeSecret, Masker, Result, SecretString, secret, text};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::files::FileOp;
+use crate::files::{FileOp, RemotePath};
 
 const MAX_SUMMARY: usize = 200;
 
@@ -15,6 +15,8 @@ pub struct Command {
     pub(crate) program: Program,
     pub(crate) environment: Vec<(String, Vec<u8>)>,
     pub(crate) merges_output: bool,
+    /// Whether it starts with the variables that sshd would give it.
+    pub(crate) is_login: bool,
     pub(crate) timeout: Option<Duration>,
     summary: String,
     masker: Masker,
@@ -28,7 +30,7 @@ impl Command {
         Self::new(Program::Argv(words), summary)
     }
 
-    /// Creates a command from a line for the shell, as ssh sends one.
+    /// Creates a command from a line for `sh`.
     pub fn shell(line: impl AsRef<[u8]>) -> Self {
         let line = line.as_ref();
         Self::new(Program::Line(line.to_vec()), String::from_utf8_lossy(line))
@@ -45,13 +47,39 @@ impl Command {
         )
     }
 
+    /// Creates what sshd would run: a line through the user's login shell, or else that shell itself.
+    pub(crate) fn login(line: Option<&[u8]>) -> Self {
+        let summary = String::from_utf8_lossy(line.unwrap_or(b"a login shell"));
+        Self::new(Program::Login(line.map(Vec::from)), summary).like_sshd()
+    }
+
+    /// Creates a command that prints the words of a simple command, each after a NUL, as the login
+    /// shell expands them.
+    pub(crate) fn print_words(line: &[u8]) -> Self {
+        let summary = format!("adit: expand {}", String::from_utf8_lossy(line));
+        Self::new(Program::Words(line.to_vec()), summary).like_sshd()
+    }
+
+    /// Creates a command that runs the file at `path`, which holds `script`, and then removes it.
+    pub(crate) fn uploaded_script(path: RemotePath, script: &[u8]) -> Self {
+        let summary = path.to_string();
+        let first_line = script
+            .split(|&byte| byte == b'\n')
+            .next()
+            .unwrap_or_default();
+        Self::new(Program::Upload(path, first_line.to_vec()), summary).like_sshd()
+    }
+
+    /// Creates a command that answers requests about files, which start with `mark`.
+    pub(crate) fn file_server(mark: &str) -> Self {
+        Self::new(Program::FileServer(mark.to_owned()), "adit: serve files")
+    }
+
     /// Creates a command for one of adit's own tasks.
     pub(crate) fn task(task: Task) -> Self {
         let summary = match task {
             Task::ReadBootId => "adit: read the boot id",
             Task::Reboot => "adit: reboot",
-            Task::ServeSftp => "adit: serve SFTP",
-            Task::ReadCommands => "adit: run a shell on stdin",
         };
         Self::new(Program::Task(task), summary)
     }
@@ -66,6 +94,7 @@ impl Command {
             program,
             environment: Vec::new(),
             merges_output: false,
+            is_login: false,
             timeout: None,
             summary: summary.into(),
             masker: Masker::default(),
@@ -95,6 +124,12 @@ impl Command {
     /// Sends stderr to stdout at the source, which keeps their order.
     pub fn merge_output(mut self) -> Self {
         self.merges_output = true;
+        self
+    }
+
+    /// Gives it the variables that sshd would.
+    pub(crate) fn like_sshd(mut self) -> Self {
+        self.is_login = true;
         self
     }
 
@@ -130,6 +165,12 @@ pub(crate) enum Program {
     Line(Vec<u8>),
     /// Run by the interpreter on its `#!` line, or else by the shell.
     Script(Vec<u8>),
+    /// A line for the login shell, or else that shell itself.
+    Login(Option<Vec<u8>>),
+    Words(Vec<u8>),
+    /// A script in a file, with its first line.
+    Upload(RemotePath, Vec<u8>),
+    FileServer(String),
     File(FileOp),
     Task(Task),
 }
@@ -141,10 +182,6 @@ pub(crate) enum Task {
     ReadBootId,
     /// Asks the system to reboot.
     Reboot,
-    /// Runs the instance's own SFTP server on stdin and stdout.
-    ServeSftp,
-    /// Runs a shell that reads its commands from stdin.
-    ReadCommands,
 }
 
 /// A command's three streams.

@@ -5,8 +5,9 @@ use std::pin::pin;
 
 use adit_core::{Error, Result};
 
-use crate::runner::Lease;
-use crate::{Command, Context, InstanceId, Remote, Streams, Wait, never_started};
+use crate::runner::{Lease, terminal};
+use crate::transport::Process;
+use crate::{Command, Context, InstanceId, Remote, Streams, TerminalSettings, Wait, never_started};
 
 /// An instance, and the user that commands run as. [`Remote::host`] makes one.
 #[derive(Clone)]
@@ -61,8 +62,8 @@ impl Host {
         self.run_until(command, streams, pending()).await
     }
 
-    /// Like [`run`](Self::run), but when `cancel` gives an error, the command's process group is
-    /// ended and that error is returned.
+    /// Like [`run`](Self::run), but when `cancel` gives an error, the command and all that it has
+    /// started in its session are ended, and that error is returned.
     pub async fn run_until(
         &self,
         command: &Command,
@@ -76,6 +77,17 @@ impl Host {
         };
         let mut lease = lease.map_err(never_started)?;
         lease.run(command, streams, cancel).await
+    }
+
+    /// Starts the command once, on a terminal. Its output ends with the exit code.
+    ///
+    /// The command's time limit is the caller's to keep: dropping the process hangs up on it.
+    pub async fn run_on_terminal(
+        &self,
+        command: &Command,
+        settings: &TerminalSettings,
+    ) -> Result<Process> {
+        Box::pin(terminal::start(self, command, settings)).await
     }
 
     /// Returns the context in which its work is reported and interrupted.

@@ -1,6 +1,7 @@
 //! The copying between a [`Pipe`] and a local peer.
 
 use std::future::pending;
+use std::io;
 use std::time::Duration;
 
 use adit_core::{Backoff, Error, Result, duration};
@@ -45,8 +46,9 @@ pub async fn relay(
     let silent_since = Mutex::new(Some(Instant::now()));
     let mut ending = Ok(EndedBy::Destination);
     let upload = async {
-        if upload(reader, &mut to_far, closing).await == Upload::Abandoned {
-            ending = Ok(EndedBy::ThisSide);
+        let uploaded = upload(reader, &mut to_far, closing).await;
+        if uploaded != Ok(Upload::Ended) {
+            ending = uploaded.map(|_| EndedBy::ThisSide);
             return;
         }
         if can_half_close {
@@ -70,6 +72,15 @@ pub async fn relay(
     }
 }
 
+/// Returns whether an error on the peer's side only says that it has left. Any other loses data.
+pub(crate) fn has_peer_left(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(
+        error.kind(),
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+    )
+}
+
 /// `silent_since` is `None` while the peer is being written to, since a slow peer is no silence.
 async fn download(
     mut from_far: impl AsyncRead + Unpin,
@@ -83,9 +94,19 @@ async fn download(
             return Ok(EndedBy::Destination);
         }
         *silent_since.lock() = None;
-        let written = writer.write_all(&buffer[..count]).await;
-        if written.is_err() || writer.flush().await.is_err() {
-            return Ok(EndedBy::ThisSide);
+        let written = async {
+            writer.write_all(&buffer[..count]).await?;
+            writer.flush().await
+        };
+        match written.await {
+            Ok(()) => {}
+            Err(error) if has_peer_left(&error) => return Ok(EndedBy::ThisSide),
+            Err(error) => {
+                return Err(Error::caused(
+                    "cannot write what the connection brought",
+                    &error,
+                ));
+            }
         }
         *silent_since.lock() = Some(Instant::now());
     }
@@ -102,7 +123,7 @@ async fn upload(
     mut reader: impl AsyncRead + Unpin,
     mut to_far: impl AsyncWrite + Unpin,
     closing: &CancellationToken,
-) -> Upload {
+) -> Result<Upload> {
     // A little under the buffer, so that a transport's header does not spill into another message.
     let mut buffer = vec![0; BUFFER_SIZE - 8];
     loop {
@@ -113,10 +134,14 @@ async fn upload(
         let read = tokio::select! {
             biased;
             read = reader.read(&mut buffer) => read,
-            () = drained => return Upload::Abandoned,
+            () = drained => return Ok(Upload::Abandoned),
         };
-        let Ok(count @ 1..) = read else {
-            return Upload::Ended;
+        let count = match read {
+            Ok(count @ 1..) => count,
+            Err(error) if !has_peer_left(&error) => {
+                return Err(Error::caused("cannot read the connection's input", &error));
+            }
+            _ => return Ok(Upload::Ended),
         };
         if to_far.write_all(&buffer[..count]).await.is_err() {
             // The download has the reason.

@@ -3,11 +3,10 @@
 use adit_core::{Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 
+use crate::exit_mark::ExitMark;
 use crate::posix::{self, EXIT_MARK};
 use crate::transport::{Process, ProcessEvent, ProcessOutput, Terminal};
 use crate::{Host, InstanceId};
-
-const BEL: u8 = 7;
 
 /// Starts a login shell as the host's user, or else what `document` runs.
 ///
@@ -37,7 +36,7 @@ pub async fn open(host: &Host, document: Option<&str>) -> Result<Process> {
         inner: process.output,
         instance: host.instance.clone(),
         expects_code: matches!(program, Terminal::Line(_)),
-        filter: ExitMark::default(),
+        filter: ExitMark::new(EXIT_MARK),
         reason: None,
     };
     Ok(Process {
@@ -66,20 +65,21 @@ impl ShellOutput {
                 ProcessEvent::Stdout(data) => {
                     return Ok(ProcessEvent::Stdout(self.filter.remove(&data).into()));
                 }
-                ProcessEvent::Exited(code) => self.filter.code = Some(code),
+                ProcessEvent::Exited(code) => {
+                    self.filter.code = Some(u8::try_from(code).unwrap_or(u8::MAX))
+                }
                 ProcessEvent::Closed(reason) => self.reason = Some(reason),
                 event @ ProcessEvent::Stderr(_) => return Ok(event),
             }
         };
-        if !self.filter.held.is_empty() {
-            return Ok(ProcessEvent::Stdout(
-                std::mem::take(&mut self.filter.held).into(),
-            ));
+        let held = self.filter.take_held();
+        if !held.is_empty() {
+            return Ok(ProcessEvent::Stdout(held.into()));
         }
         if let Some(code) = self.filter.code.take() {
             self.expects_code = false;
             self.reason = Some(String::new());
-            return Ok(ProcessEvent::Exited(code));
+            return Ok(ProcessEvent::Exited(code.into()));
         }
         if !self.expects_code && reason.is_empty() {
             return Ok(ProcessEvent::Closed(reason));
@@ -99,56 +99,5 @@ impl ProcessOutput for ShellOutput {
 
     fn is_over(&self) -> bool {
         self.inner.is_over()
-    }
-}
-
-/// Takes [`EXIT_MARK`] out of a shell's output, and remembers the code that followed it.
-#[derive(Default)]
-struct ExitMark {
-    /// The end of the output so far, if it may be the start of the mark.
-    held: Vec<u8>,
-    code: Option<u8>,
-}
-
-impl ExitMark {
-    /// Returns what may be shown now.
-    fn remove(&mut self, data: &[u8]) -> Vec<u8> {
-        let mut shown = [&std::mem::take(&mut self.held), data].concat();
-        let Some(start) = memchr::memrchr(0x1b, &shown) else {
-            return shown;
-        };
-        let tail = &shown[start..];
-        let Some(rest) = tail.strip_prefix(EXIT_MARK.as_bytes()) else {
-            if EXIT_MARK.as_bytes().starts_with(tail) {
-                self.held = shown.split_off(start);
-            }
-            return shown;
-        };
-        match memchr::memchr(BEL, rest) {
-            Some(end) => {
-                self.code = String::from_utf8_lossy(&rest[..end]).parse().ok();
-                shown.drain(start..=start + EXIT_MARK.len() + end);
-            }
-            None if rest.len() <= 3 => self.held = shown.split_off(start),
-            None => {}
-        }
-        shown
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_exit_mark_is_taken_out_wherever_the_output_is_cut() {
-        let output = format!("\x1b[1mbye\x1b]0;title\x07\r\n{EXIT_MARK}137\x07");
-        for cut in 1..output.len() {
-            let mut mark = ExitMark::default();
-            let pieces = output.as_bytes().chunks(cut);
-            let shown: Vec<u8> = pieces.flat_map(|data| mark.remove(data)).collect();
-            assert_eq!(shown, b"\x1b[1mbye\x1b]0;title\x07\r\n");
-            assert_eq!(mark.code, Some(137));
-        }
     }
 }

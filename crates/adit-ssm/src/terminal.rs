@@ -200,9 +200,7 @@ impl ProcessOutput for Screen {
                 match self.receiver.next().await? {
                     Output::Data(data) => break ProcessEvent::Stdout(data),
                     Output::Stderr(data) => break ProcessEvent::Stderr(data),
-                    Output::ExitCode(code) => {
-                        break ProcessEvent::Exited(u8::try_from(code).unwrap_or(255));
-                    }
+                    Output::ExitCode(code) => break ProcessEvent::Exited(code),
                     Output::Closed(reason) => return Ok(ProcessEvent::Closed(reason)),
                     Output::Established(_) | Output::ConnectFailed | Output::Flushed => {}
                 }

@@ -1,11 +1,12 @@
 //! Debug logs, on stderr.
 
-use std::{env, io};
+use std::env;
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::console::messages::Messages;
 
 /// Logs at the level that `variable` names, if it is set.
 ///
@@ -17,12 +18,13 @@ pub fn start(variable: &str) {
         Ok(name) => name.parse().unwrap_or(Level::DEBUG),
         Err(_) => return,
     };
-    tracing_subscriber::registry()
+    let subscriber = tracing_subscriber::registry()
         .with(Targets::new().with_target("adit", level))
         .with(
             tracing_subscriber::fmt::layer()
                 .with_ansi(false)
-                .with_writer(io::stderr),
-        )
-        .init();
+                .with_writer(|| Messages),
+        );
+    // Not `init`, which would also take the `log` crate's one logger from the SSH front.
+    let _ = tracing::subscriber::set_global_default(subscriber);
 }

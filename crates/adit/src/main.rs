@@ -24,10 +24,12 @@ fn main() -> ExitCode {
     let name = arguments
         .first()
         .and_then(|path| Path::new(path).file_name());
-    match arguments.get(1) {
+    let code = match arguments.get(1) {
         _ if name.is_some_and(|name| name == plugin::NAME) => plugin::main(&arguments[1..]),
         Some(first) if first == detach::ARGUMENT => detach::child::main(),
         None if adit_tfplugin::is_plugin_launch() => provider::main(),
         _ => cli::main(&arguments),
-    }
+    };
+    console::messages::finish();
+    code
 }

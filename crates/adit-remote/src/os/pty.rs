@@ -10,7 +10,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 pub(crate) use tokio::net::unix::pipe::{Receiver as Screen, Sender as Keyboard};
 use tokio::process::Command;
 
-/// Starts `command` in a process group of its own. It sees its input end when both halves are dropped.
+/// Starts `command` in a session of its own, as the agent does. It is hung up on when both halves are dropped.
 pub(crate) fn spawn(mut command: Command) -> io::Result<(Screen, Keyboard)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY;
     #[cfg(target_os = "linux")]
@@ -22,8 +22,15 @@ pub(crate) fn spawn(mut command: Command) -> io::Result<(Screen, Keyboard)> {
     let name = ptsname(&outer, Vec::new())?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let inner = File::from(rustix::fs::open(name, flags, Mode::empty())?);
+    #[expect(unsafe_code, reason = "std has no safe way to start a session")]
+    // SAFETY: the closure makes two system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            rustix::process::setsid()?;
+            Ok(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?)
+        });
+    }
     command
-        .process_group(0)
         .stdin(inner.try_clone()?)
         .stdout(inner.try_clone()?)
         .stderr(inner)

@@ -1,20 +1,25 @@
 //! The text that turns a new terminal into a runner.
 
 use std::fmt::Write as _;
-use std::sync::LazyLock;
 
 use super::{Text, quote, without_comments};
+use crate::runner::Kind;
 
-/// The line that every runner's terminal is started with.
-pub(crate) static BOOTSTRAP: LazyLock<String> =
-    LazyLock::new(|| without_comments(include_str!("bootstrap.sh")));
 /// What the terminal prints when it is ready for the next of the [`stages`].
 pub(crate) const GREETING: &[u8] = b"adit1";
 /// What it prints when the switch to another user has failed or ended.
 pub(crate) const FAREWELL: &[u8] = b"adit0";
 
+/// Returns the line that every runner of this kind is started with.
+pub(crate) fn bootstrap(kind: Kind) -> String {
+    without_comments(match kind {
+        Kind::Pipes => include_str!("bootstrap.sh"),
+        Kind::Terminal => include_str!("bootstrap_terminal.sh"),
+    })
+}
+
 /// Returns the lines to send, one for each [`GREETING`]: any switch of user, and then the runner.
-pub(crate) fn stages(user: Option<&str>) -> Vec<Vec<u8>> {
+pub(crate) fn stages(kind: Kind, user: Option<&str>) -> Vec<Vec<u8>> {
     let mut stages = Vec::new();
     if let Some(user) = user {
         let mut text = Text::default();
@@ -22,9 +27,14 @@ pub(crate) fn stages(user: Option<&str>) -> Vec<Vec<u8>> {
         text.include(include_str!("switch_user.sh"));
         stages.push(one_line(&text.0));
     }
-    stages.push(one_line(
-        without_comments(include_str!("runner.sh")).as_bytes(),
-    ));
+    let mut text = Text::default();
+    text.include(include_str!("account.sh"));
+    text.include(include_str!("processes.sh"));
+    text.include(match kind {
+        Kind::Pipes => include_str!("runner.sh"),
+        Kind::Terminal => include_str!("terminal.sh"),
+    });
+    stages.push(one_line(&text.0));
     stages
 }
 
@@ -33,6 +43,13 @@ pub(crate) fn stages(user: Option<&str>) -> Vec<Vec<u8>> {
 /// The script stands between two quotes with none inside, and its length follows. A line of which
 /// a part arrives twice then has an odd quote or the wrong length, and none of it runs.
 fn one_line(script: &[u8]) -> Vec<u8> {
+    let escaped = escape(script);
+    let unpack = without_comments(include_str!("unpack.sh"));
+    format!("p='{escaped}' n={}; {unpack}\n", escaped.len()).into_bytes()
+}
+
+/// Returns printable ASCII without quotes, of which `printf %b` makes `script` again.
+pub(super) fn escape(script: &[u8]) -> String {
     let mut escaped = String::new();
     for &byte in script {
         match byte {
@@ -42,6 +59,5 @@ fn one_line(script: &[u8]) -> Vec<u8> {
             _ => drop(write!(escaped, r"\0{byte:03o}")),
         }
     }
-    let unpack = without_comments(include_str!("unpack.sh"));
-    format!("p='{escaped}' n={}; {unpack}\n", escaped.len()).into_bytes()
+    escaped
 }

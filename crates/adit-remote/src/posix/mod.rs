@@ -5,11 +5,13 @@
 
 mod bootstrap;
 mod files;
+pub(crate) mod filesystem;
 pub(crate) mod listing;
+pub(crate) mod terminal;
 
 use adit_core::{Error, Result};
 
-pub(crate) use self::bootstrap::{BOOTSTRAP, FAREWELL, GREETING, stages};
+pub(crate) use self::bootstrap::{FAREWELL, GREETING, bootstrap, stages};
 pub(crate) use self::files::MISSING_STATUS;
 use crate::Command;
 use crate::command::{Program, Task};
@@ -18,6 +20,9 @@ use crate::command::{Program, Task};
 pub(crate) const EXIT_MARK: &str = "\x1b]adit;exit=";
 /// Past what Linux allows for arguments and environment together.
 const MAX_TEXT: usize = 16 << 20;
+/// The longest line that can be handed to a login shell, which is a little under Linux's limit for
+/// one argument. `sh` runs a longer one itself.
+const MAX_LOGIN_LINE: usize = 127 << 10;
 
 /// Returns the text that a runner evaluates for `command`.
 ///
@@ -27,6 +32,10 @@ pub(crate) fn text(command: &Command) -> Result<Vec<u8>> {
     text.code("{ set --");
     if command.merges_output {
         text.code("exec 2>&1");
+    }
+    if command.is_login {
+        text.include(include_str!("sshd.sh"));
+        text.code("set_up_login");
     }
     // Before the exports, since one of them may be PATH.
     if let Program::Script(script) = &command.program {
@@ -39,7 +48,22 @@ pub(crate) fn text(command: &Command) -> Result<Vec<u8>> {
     }
     match &command.program {
         Program::Argv(words) => exec(&mut text, words),
-        Program::Line(line) => text.call("eval", &[line]),
+        Program::Login(Some(line)) if line.len() <= MAX_LOGIN_LINE => {
+            text.call("run_line", &[line])
+        }
+        Program::Line(line) | Program::Login(Some(line)) => text.call("eval", &[line]),
+        Program::Login(None) => text.code("run_login_shell"),
+        Program::Words(line) => text.call("run_line", &[&[br"printf '\0%s' ", &line[..]].concat()]),
+        Program::Upload(path, first_line) => {
+            let mut line = Text::default();
+            let interpreter = interpreter(first_line).unwrap_or(vec![b"sh"]);
+            line.call("exec", &[&interpreter[..], &[path.as_bytes()]].concat());
+            text.call("run_and_remove", &[path.as_bytes(), &line.0]);
+        }
+        Program::FileServer(mark) => {
+            text.include(include_str!("filesystem.sh"));
+            text.call("serve_files", &[mark.as_bytes()]);
+        }
         Program::Script(script) => run_script(&mut text, script),
         Program::File(operation) => files::render(&mut text, operation),
         Program::Task(task) => {
@@ -47,8 +71,6 @@ pub(crate) fn text(command: &Command) -> Result<Vec<u8>> {
             text.code(match task {
                 Task::ReadBootId => "read_boot_id",
                 Task::Reboot => "request_reboot",
-                Task::ServeSftp => "serve_sftp",
-                Task::ReadCommands => "read_commands",
             });
         }
     }
@@ -78,17 +100,18 @@ fn exec(text: &mut Text, words: &[Vec<u8>]) {
 }
 
 fn run_script(text: &mut Text, script: &[u8]) {
-    let first_line = script.split(|&byte| byte == b'\n').next();
-    let shebang = first_line.and_then(|line| line.strip_prefix(b"#!"));
-    match shebang.map(<[u8]>::trim_ascii) {
-        None | Some(b"") => text.code(r#"run_script "$1""#),
-        // As the kernel reads it: a program, and all the rest as one argument.
-        Some(line) => {
-            let words = line.splitn(2, u8::is_ascii_whitespace);
-            let words: Vec<&[u8]> = words.map(<[u8]>::trim_ascii).collect();
-            text.call("run_script", &words);
-        }
+    match interpreter(script) {
+        Some(words) => text.call("run_script", &words),
+        None => text.code(r#"run_script "$1""#),
     }
+}
+
+/// Reads a `#!` line as the kernel does: a program, and all the rest as one argument.
+fn interpreter(script: &[u8]) -> Option<Vec<&[u8]>> {
+    let first_line = script.split(|&byte| byte == b'\n').next()?;
+    let line = first_line.strip_prefix(b"#!")?.trim_ascii();
+    let words = line.splitn(2, u8::is_ascii_whitespace);
+    (!line.is_empty()).then(|| words.map(<[u8]>::trim_ascii).collect())
 }
 
 /// Returns the line that runs a login shell, as `user` if one is given, and then prints its exit code.

@@ -1,6 +1,6 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # Runs commands inside one terminal session, one job at a time. It creates no file.
-# adit sends it without its comments, once the terminal is raw and a pipe stands between it and the shell.
+# adit sends it after account.sh and processes.sh, once the terminal is raw and a pipe stands between it and the shell.
 #
 # adit starts a job with "j JOB MARK LENGTH FIRST SUMMARY". Its further lines are "N,VERB,VALUE,N", where N counts up
 # from FIRST, because the agent can hand on a part of its input twice. The runner's lines start with the job's number.
@@ -11,16 +11,18 @@
 #   t,OCTAL        that chunk's last byte         o|e COUNT BASE64 .  output, or without the rest its end
 #   z,             the end of stdin               x STATUS TEXT       the command has ended
 #   o,SIZE e,SIZE  one credit for output          h                   the answer to h
-#   k,SIGNAL       signal the command             f                   adit's input was damaged, and the runner ends
+#   k,SIGNAL       signal the command             l [PID (NAME)]...   the answer to s: what could not be killed
+#   s,             kill all that is left of it    f                   adit's input was damaged, and the runner ends
 #   h, d,          heartbeat, done                r [GZIP]            before any job: ready,
 #                                                 m TOOL, b, w HOME   or a tool is missing, dd is broken, HOME is closed
+#                                                 v DECLARATION       a variable is read-only
 #
 # The first LENGTH bytes of a job's stdin are its text. MARK follows the command's own output in both streams,
 # because what it leaves running may hold them open for ever.
 #
 # Descriptors: 3 adit's input, 4 and 5 credits, 6 and 7 scratch, 8 a lock, 9 the terminal.
 
-for tool in base64 cat dd id setsid sleep; do
+for tool in base64 cat dd id sleep; do
     command -v "$tool" >/dev/null || { echo "0 m $tool"; exit 1; }
 done
 [ -d /proc/self/fd ] || { echo "0 m /proc"; exit 1; }
@@ -30,14 +32,8 @@ done
 sample=$({ echo a && dd if=/dev/zero bs=3000 count=1; } 2>/dev/null | dd bs=3002 count=1 iflag=fullblock 2>/dev/null |
     dd bs=65536 count=1 2>/dev/null | base64 -w 0)
 [ ${#sample} = 4004 ] || { echo "0 b"; exit 1; }
-cd "$HOME" 2>/dev/null || {
-    # Many system users have no home, and nothing is wrong with that.
-    { [ -n "${SUDO_USER:-}" ] && [ ! -e "$HOME" ]; } || printf '0 w %s\n' "$HOME"
-    cd / || exit 1
-}
-adit_user=$(id -un 2>/dev/null || id -u)
-# sudo sets these. The agent leaves them unset, or as they are for itself.
-[ -n "${SUDO_USER:-}" ] || export USER="$adit_user" LOGNAME="$adit_user"
+# Without it, as in many containers, a command's processes are told by their descent.
+adit_setsid=$(command -v setsid)
 
 # The command's own shell. Its text comes through stdin, so that no process list shows it.
 # shellcheck disable=SC2016
@@ -64,6 +60,30 @@ with_pipe() {
 detach() {
     exec 6<&0
     "$@" <&6 6<&- &
+}
+
+# Adds a process to the command's members if it is one, and to the targets whatever must be signalled for it.
+add_member() {
+    case $members in *" $1 "*) return ;; esac
+    if [ -n "$adit_setsid" ]; then
+        [ "$4" = "$pid" ] || return
+        case $targets in *" -$3 "*) ;; *) targets="$targets-$3 " ;; esac
+    else
+        case " $pid$known" in *" $1 "*) ;; *) case $members in *" $2 "*) ;; *) return ;; esac ;; esac
+        targets="$targets$1 "
+    fi
+    members="$members$1 "
+    kill -0 "$1" || [ ! -e "/proc/$1" ] || survivors="$survivors $1 ($5)"
+}
+
+# Signals every process group in the command's session, since programs such as timeout make their own.
+signal_command() {
+    known=$members members=' ' targets=' ' survivors='' before=''
+    while [ "$members" != "$before" ]; do
+        before=$members
+        each_process add_member
+    done
+    for target in $targets; do kill "-$1" "$target"; done
 }
 
 # Passes on a chunk of stdin: RAW bytes, any NULs, and a last byte. The relay holds the chunk until it is whole, and
@@ -101,7 +121,11 @@ obey() {
         z) echo 0 ;;
         o) echo "$value" >&4 ;;
         e) echo "$value" >&5 ;;
-        k) signal=$value && kill "-$signal" "-$pid" ;;
+        k) signal=$value && signal_command "$signal" ;;
+        s)
+            signal='' && signal_command KILL
+            say "l$survivors" >/dev/null &
+            ;;
         h) say h >/dev/null & ;;
         d) return 0 ;;
         *) return 2 ;;
@@ -114,7 +138,7 @@ obey() {
 # their way, and the relay and the feeder each hold one, however small this user's pipes are.
 dispatch() {
     trap '' HUP PIPE
-    pid='' signal=''
+    pid='' signal='' members=' '
     obey
     ending=$?
     [ $ending != 2 ] || say f
@@ -122,12 +146,12 @@ dispatch() {
     echo >&5
     # The command ends before its stdin does, or it would take half its input for all of it.
     if [ $ending != 0 ] && [ -n "$pid" ] && kill -0 "$pid"; then
-        kill -TERM "-$pid"
+        signal_command TERM
         sleep 2
         signal=TERM
     fi
     # A child that ignores TERM outlives its leader, and the session may end before a last signal is read.
-    [ -z "$signal" ] || kill -KILL "-$pid"
+    [ -z "$signal" ] || signal_command KILL
     # The relay must die with the damaged chunk inside. This ends all of the runner but the pumps.
     [ $ending != 2 ] || kill -USR1 0
 }
@@ -164,7 +188,7 @@ pump() {
 supervise() {
     trap : HUP
     exec 6>&2 2>/dev/null
-    (exec setsid sh -c "$adit_start" sh "$job" "$length" 2>&6 3<&- 4<&- 5<&- 6>&- 7>&-)
+    (exec ${adit_setsid:+"$adit_setsid"} sh -c "$adit_start" sh "$job" "$length" 2>&6 3<&- 4<&- 5<&- 6>&- 7>&-)
     status=$?
     trap '' HUP PIPE
     say "x $status adit: $adit_user ran $summary: exit code $status"

@@ -14,19 +14,6 @@ request_reboot() {
     exec "$folder/reboot"
 }
 
-# Where the instance has an SFTP server, scp and sftp can use it without an sshd.
-serve_sftp() {
-    for folder in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh /usr/libexec; do
-        [ -x "$folder/sftp-server" ] && exec "$folder/sftp-server"
-    done
-    echo 'adit: the instance has no sftp-server: use scp -O, rsync or adit cp' >&2
-    exit 127
-}
-
-read_commands() {
-    exec sh
-}
-
 # exec_dashed PROGRAM ARGUMENT...: runs a program whose name starts with a dash. bash's exec would take the name for
 # an option, and dash's knows no --.
 exec_dashed() {

@@ -15,7 +15,7 @@ use super::job::{INPUT_CHUNK, Job, Outcome, Started, silent};
 use super::wire::{Report, Stream, damaged_input};
 use crate::{Command, Context, Streams};
 
-const BEGIN_TIMEOUT: Duration = Duration::from_secs(45);
+pub(super) const BEGIN_TIMEOUT: Duration = Duration::from_secs(45);
 /// A runner that cannot take a job's last lines in this time is not worth keeping.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 

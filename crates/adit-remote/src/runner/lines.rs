@@ -40,12 +40,31 @@ impl Lines {
             if self.searched > MAX_LINE {
                 return Err(damaged());
             }
-            match self.output.next().await? {
-                ProcessEvent::Stdout(data) => self.buffer.extend_from_slice(&data),
-                ProcessEvent::Closed(reason) => return Err(session_ended(&self.instance, &reason)),
-                ProcessEvent::Stderr(_) | ProcessEvent::Exited(_) => {}
-            }
+            self.fill().await?;
         }
+    }
+
+    /// Returns the next bytes, whether they end a line or not, and is safe to cancel. A close is an error.
+    pub async fn next_bytes(&mut self) -> Result<Bytes> {
+        while self.buffer.is_empty() {
+            self.fill().await?;
+        }
+        self.searched = 0;
+        Ok(self.buffer.split().freeze())
+    }
+
+    /// Takes back the end of what [`next_bytes`](Self::next_bytes) has just given.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        match self.output.next().await? {
+            ProcessEvent::Stdout(data) => self.buffer.extend_from_slice(&data),
+            ProcessEvent::Closed(reason) => return Err(session_ended(&self.instance, &reason)),
+            ProcessEvent::Stderr(_) | ProcessEvent::Exited(_) => {}
+        }
+        Ok(())
     }
 
     /// Returns whether the terminal is known to have closed.

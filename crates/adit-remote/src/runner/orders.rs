@@ -38,7 +38,7 @@ impl Orders {
         );
     }
 
-    /// Tells the dispatcher which process group to signal.
+    /// Tells the dispatcher which command to signal.
     pub fn pid(&mut self, pid: u32) {
         self.line('p', pid);
     }
@@ -70,9 +70,14 @@ impl Orders {
         }
     }
 
-    /// Signals the command's process group.
+    /// Signals the command and all that it has started in its session.
     pub fn signal(&mut self, name: &str) {
         self.line('k', name);
+    }
+
+    /// Kills what is left of the command, and asks what could not be killed.
+    pub fn sweep(&mut self) {
+        self.line('s', "");
     }
 
     /// Asks for a sign of life.

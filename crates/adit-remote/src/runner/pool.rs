@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::drive::{self, Work};
 use super::job::Started;
-use super::{Runner, start};
+use super::{Kind, Runner, start};
 use crate::transport::Launcher;
 use crate::{Command, Host, InstanceId, Streams, never_started, posix};
 
@@ -50,23 +50,26 @@ impl Pool {
 
     /// Returns an idle runner or a new one. In a crowd, one often comes back before it is this
     /// caller's turn to start another.
-    async fn runner(&self, host: &Host) -> Result<Runner> {
+    pub(super) async fn runner(&self, host: &Host, kind: Kind) -> Result<Runner> {
         let launcher = tokio::select! {
             biased;
-            runner = self.take(host) => return Ok(runner),
+            runner = self.take(host, kind) => return Ok(runner),
             launcher = launcher(host) => launcher,
         };
-        Box::pin(start::start(host, launcher)).await
+        Box::pin(start::start(host, kind, launcher)).await
     }
 
-    async fn take(&self, host: &Host) -> Runner {
+    async fn take(&self, host: &Host, kind: Kind) -> Runner {
         let owner = owner(host);
         loop {
             let returned = self.returned.notified();
             {
                 let mut idle = self.idle.lock();
                 idle.retain(|idle| !idle.runner.lines.is_over());
-                if let Some(place) = idle.iter().rposition(|idle| idle.owner == owner) {
+                if let Some(place) = idle
+                    .iter()
+                    .rposition(|idle| idle.owner == owner && idle.runner.kind == kind)
+                {
                     return idle.remove(place).runner;
                 }
             }
@@ -74,7 +77,7 @@ impl Pool {
         }
     }
 
-    fn give_back(self: &Arc<Self>, host: &Host, runner: Runner) {
+    pub(super) fn give_back(self: &Arc<Self>, host: &Host, runner: Runner) {
         let timeout = match host.max_processes() {
             Some(_) => SCARCE_IDLE_TIMEOUT,
             None => IDLE_TIMEOUT,
@@ -124,7 +127,7 @@ pub(crate) struct Lease {
 impl Lease {
     /// Takes an idle runner of the host, or starts one.
     pub async fn new(host: &Host) -> Result<Self> {
-        let runner = host.remote.runners.runner(host);
+        let runner = host.remote.runners.runner(host, Kind::Pipes);
         let runner = host.context().interruptible(runner).await?;
         Ok(Self {
             host: host.clone(),
@@ -145,7 +148,13 @@ impl Lease {
         streams: Streams<'_>,
         cancel: Pin<&mut (impl Future<Output = Error> + Send)>,
     ) -> Result<u8> {
-        let text = posix::text(command)?;
+        let checked = self
+            .runner
+            .as_ref()
+            .map_or(Ok(()), |runner| runner.check(command));
+        let text = checked
+            .and_then(|()| posix::text(command))
+            .map_err(never_started)?;
         let context = self.host.context().clone();
         let mut cancel = pin!(async {
             tokio::select! {
@@ -187,7 +196,12 @@ impl Lease {
             }
             self.host.disconnect();
         }
-        let mut runner = self.host.remote.runners.runner(&self.host).await?;
+        let mut runner = self
+            .host
+            .remote
+            .runners
+            .runner(&self.host, Kind::Pipes)
+            .await?;
         let started = drive::begin(&mut runner, command, length).await?;
         Ok((runner, started))
     }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use adit_core::{Error, ErrorKind, Result, text};
 use tokio::time::timeout;
 
-use super::Runner;
 use super::lines::Lines;
 use super::orders::Orders;
 use super::wire::{Report, Startup, damaged_input};
+use super::{Kind, Runner};
 use crate::Host;
-use crate::posix::{self, BOOTSTRAP, FAREWELL, GREETING};
+use crate::posix::{self, FAREWELL, GREETING};
 use crate::transport::{Launcher, Terminal};
 
 const START_TIMEOUT: Duration = Duration::from_mins(1);
@@ -19,16 +19,22 @@ const MAX_NOISE: usize = 2000;
 
 /// Starts a terminal on the host, and the runner on that.
 #[tracing::instrument(name = "runner", skip_all, fields(instance = %host.instance, user = host.user))]
-pub(super) async fn start(host: &Host, launcher: Box<dyn Launcher>) -> Result<Runner> {
+pub(super) async fn start(host: &Host, kind: Kind, launcher: Box<dyn Launcher>) -> Result<Runner> {
     let process = launcher
-        .spawn(Terminal::Line(&BOOTSTRAP), host.wait, host.context())
+        .spawn(
+            Terminal::Line(&posix::bootstrap(kind)),
+            host.wait,
+            host.context(),
+        )
         .await?;
     let mut runner = Runner {
-        input: process.input,
+        kind,
+        input: process.input.into(),
         lines: Lines::new(process.output, host.instance.clone()),
         orders: Orders::new(),
         jobs: 0,
         has_gzip: false,
+        read_only: Vec::new(),
     };
     let mut noise = String::new();
     let error = match timeout(START_TIMEOUT, greet(host, &mut runner, &mut noise)).await {
@@ -45,7 +51,7 @@ pub(super) async fn start(host: &Host, launcher: Box<dyn Launcher>) -> Result<Ru
 
 /// Sends each stage after its greeting. Until `stty` has run, the terminal would echo what is sent.
 async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<()> {
-    let mut stages = posix::stages(host.user.as_deref()).into_iter();
+    let mut stages = posix::stages(runner.kind, host.user.as_deref()).into_iter();
     loop {
         let line = runner.lines.next().await?;
         if line.ends_with(GREETING)
@@ -78,6 +84,7 @@ async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<(
                     .hint("Upgrade uutils on the instance, or install the dd of GNU coreutils or busybox."));
             }
             Ok(Some(Report::Startup(Startup::ClosedHome(home)))) => warn_of_home(host, &home),
+            Ok(Some(Report::Startup(Startup::ReadOnly(name)))) => runner.read_only.push(name),
             Ok(Some(Report::InputDamaged)) => return Err(damaged_input()),
             _ if noise.len() < MAX_NOISE => {
                 noise.push_str(&text::printable(&String::from_utf8_lossy(&line)));
@@ -119,5 +126,7 @@ async fn explain(host: &Host, error: Error, noise: &str) -> Error {
 }
 
 fn missing_tools(summary: &str) -> Error {
-    Error::failed(summary).hint("The instance needs /proc, sh, stty, dd, base64, cat, id, setsid and sleep: coreutils and util-linux, or busybox.")
+    Error::failed(summary).hint(
+        "The instance needs /proc, sh, stty, dd, base64, cat, id and sleep: coreutils, or busybox.",
+    )
 }

@@ -21,6 +21,8 @@ pub(super) enum Startup {
     BrokenDd,
     /// It cannot enter this home directory, and goes on in `/`.
     ClosedHome(String),
+    /// Its shell does not let this variable be set.
+    ReadOnly(String),
 }
 
 /// One line from the runner.
@@ -41,6 +43,8 @@ pub(super) enum Report {
     },
     OutputEnded(Stream),
     Exited(u8),
+    /// The command's processes that could not be killed, as text. It is empty if there are none.
+    Survivors(String),
     Heartbeat,
 }
 
@@ -67,6 +71,12 @@ impl Report {
                 "m" => Self::Startup(Startup::Missing(rest.to_owned())),
                 "b" => Self::Startup(Startup::BrokenDd),
                 "w" => Self::Startup(Startup::ClosedHome(rest.to_owned())),
+                // Such as `readonly -a BASH_VERSINFO=(…)`.
+                "v" => {
+                    let name = rest.split('=').next()?.rsplit(' ').next()?;
+                    Self::Startup(Startup::ReadOnly(name.to_owned()))
+                }
+                "l" => Self::Survivors(rest.to_owned()),
                 "f" => Self::InputDamaged,
                 "p" => Self::Started {
                     pid: rest.parse().ok().filter(|pid| *pid > 1)?,

@@ -1,19 +1,17 @@
-//! What one SSH channel does.
-
-use std::time::Duration;
+//! What one SSH session channel does.
 
 use adit_core::{Error, Result};
 use russh::server::Msg;
-use russh::{Channel, Sig};
-use tokio::io::{AsyncWriteExt, BufReader};
+use russh::{Channel, ChannelWriteHalf, Sig};
+use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
+use super::end_of_write::Output;
+use super::input::{self, MAX_BACKLOG, SMALL_BACKLOG};
 use super::provisioner::Step;
-use super::{input, scp};
-use crate::command::Task;
-use crate::relay::EndedBy;
-use crate::transport::Pipe;
+use super::{scp, sftp, terminal};
 use crate::{Command, Streams};
 
 const STDERR: Option<u32> = Some(1);
@@ -22,117 +20,169 @@ const STDERR: Option<u32> = Some(1);
 #[derive(Default)]
 pub(super) struct Setup {
     pub environment: Vec<(String, String)>,
-    pub wants_terminal: bool,
+    pub terminal: Option<terminal::Request>,
+    /// OpenSSH does not wait for the answer to this, so the refusal is written to its stderr.
+    pub wants_agent: bool,
+    /// Cancelled when nobody reads the channel's output any more.
+    pub unread: CancellationToken,
 }
 
 /// What a client asks a channel to run.
 pub(super) enum Action {
-    Exec(Vec<u8>),
-    Shell,
+    /// A line, or else the login shell.
+    Run(Option<Vec<u8>>),
+    Scp(scp::Invocation),
     Sftp,
+}
+
+impl Action {
+    /// Returns the action for a command line.
+    pub fn exec(line: &[u8]) -> Self {
+        scp::Invocation::parse(line).map_or_else(|| Self::Run(Some(line.to_vec())), Self::Scp)
+    }
+}
+
+/// A channel's three streams.
+pub(super) struct Pipes<'a> {
+    pub stdin: &'a mut (dyn AsyncBufRead + Send + Unpin),
+    pub stdout: &'a mut (dyn AsyncWrite + Send + Unpin),
+    pub stderr: &'a mut (dyn AsyncWrite + Send + Unpin),
+}
+
+/// How a channel's work ended.
+pub(super) enum Ending {
+    Exited(u8),
+    /// With exit code 1, and a failure that the client has been told of in its own protocol.
+    Failed(Error),
+    /// With a failure of adit's own, and no exit code.
+    Lost(Error),
 }
 
 /// Does what the client asked for, and reports the outcome on the channel.
 pub(super) async fn run(channel: Channel<Msg>, action: Action, setup: Setup, client: Client) {
     let (incoming, outgoing) = channel.split();
-    let (stdin, _receiving) = input::receive(incoming, client.hung_up.clone());
-    let mut stdin = BufReader::new(stdin);
-    let mut stdout = Box::pin(outgoing.make_writer());
-    let mut stderr = Box::pin(outgoing.make_writer_ext(STDERR));
-    let outcome = if let Action::Exec(line) = &action
-        && let Some(copy) = scp::Invocation::parse(line)
-    {
-        Ok(Box::pin(copy.run(&client, &mut stdin, &mut stdout)).await)
-    } else {
-        let streams = Streams {
-            stdin: &mut stdin,
-            stdout: &mut stdout,
-            stderr: &mut stderr,
-        };
-        Box::pin(execute(&action, &setup, &client, streams)).await
+    // An scp client sends as fast as it can, and is not written to meanwhile.
+    let backlog = match action {
+        Action::Scp(_) => SMALL_BACKLOG,
+        Action::Run(_) | Action::Sftp => MAX_BACKLOG,
     };
-    let report = async {
-        match outcome {
-            Ok(status) => drop(outgoing.exit_status(status.into()).await),
-            // Terraform shows a signal's message in its error, and OpenSSH shows only stderr.
-            Err(error) => {
-                let _ = stderr
-                    .write_all(format!("adit: {error:#}\n").as_bytes())
-                    .await;
-                let _ = client
-                    .handle
-                    .exit_signal_request(
-                        outgoing.id(),
-                        Sig::HUP,
-                        false,
-                        error.one_line(),
-                        String::new(),
-                    )
-                    .await;
-            }
+    let mut input = input::receive(incoming, backlog, client.hung_up.clone());
+    let mut stdout = Output {
+        writer: Box::pin(outgoing.make_writer()),
+        unread: setup.unread.clone(),
+    };
+    let mut stderr = Box::pin(outgoing.make_writer_ext(STDERR));
+    if setup.wants_agent {
+        let notice = setup.lines("adit: agent forwarding is not available without an sshd");
+        let _ = stderr.write_all(notice.as_bytes()).await;
+    }
+    let pipes = Pipes {
+        stdin: &mut input.data,
+        stdout: &mut stdout,
+        stderr: &mut stderr,
+    };
+    let ending = match action {
+        Action::Run(line) => {
+            let executed = execute(line.as_deref(), &setup, &client, pipes, &mut input.size);
+            Box::pin(executed)
+                .await
+                .map_or_else(Ending::Lost, Ending::Exited)
         }
-        let _ = outgoing.eof().await;
-        let _ = outgoing.close().await;
+        Action::Scp(invocation) => Box::pin(invocation.run(&client, pipes)).await,
+        Action::Sftp => {
+            let served = Box::pin(sftp::serve(&client, pipes)).await;
+            served.map_or_else(Ending::Lost, |()| Ending::Exited(0))
+        }
+    };
+    // What the client still sends must not hold up the connection.
+    drop(input.data);
+    let report = async {
+        if let Ending::Lost(error) = &ending {
+            let message = setup.lines(&format!("adit: {error:#}"));
+            let _ = stderr.write_all(message.as_bytes()).await;
+        }
+        report(ending, &outgoing, &client).await;
     };
     client.hung_up.run_until_cancelled(report).await;
 }
 
+/// Closes the channel. Terraform shows a signal's message in its error, and nothing else of ours.
+async fn report(ending: Ending, channel: &ChannelWriteHalf<Msg>, client: &Client) {
+    let (status, signal) = match ending {
+        Ending::Exited(status) => (Some(status), None),
+        Ending::Failed(error) => (Some(1), Some((Sig::Custom(String::new()), error))),
+        Ending::Lost(error) => (None, Some((Sig::HUP, error))),
+    };
+    if let Some((signal, error)) = signal {
+        let handle = &client.handle;
+        let _ = handle
+            .exit_signal_request(channel.id(), signal, false, error.one_line(), String::new())
+            .await;
+    }
+    if let Some(status) = status {
+        let _ = channel.exit_status(status.into()).await;
+    }
+    let _ = channel.eof().await;
+    let _ = channel.close().await;
+}
+
 async fn execute(
-    action: &Action,
+    line: Option<&[u8]>,
     setup: &Setup,
     client: &Client,
-    streams: Streams<'_>,
+    mut pipes: Pipes<'_>,
+    size: &mut watch::Receiver<(u32, u32)>,
 ) -> Result<u8> {
-    let mut command = match action {
-        Action::Exec(line) => match client.scripts.recognise(line) {
-            Some(Step::Chmod) => return Ok(0),
-            Some(Step::Run(script)) => *script,
-            None => Command::shell(line),
-        },
-        Action::Shell if setup.wants_terminal => {
-            let refusal =
-                b"adit: there is no terminal here: use adit shell, or give ssh a command\n";
-            let written = streams.stdout.write_all(refusal).await;
-            return written
-                .map(|()| 255)
-                .map_err(|error| Error::caused("cannot answer", &error));
-        }
-        Action::Shell => Command::task(Task::ReadCommands),
-        Action::Sftp => Command::task(Task::ServeSftp),
+    if line.is_none() && setup.terminal.is_some() && !client.server.has_terminals {
+        return Err(Error::usage("there is no terminal here for a shell")
+            .hint("Set terminal = true on adit_ssh, or give ssh a command."));
+    }
+    let scripts = client.scripts.as_ref().zip(line);
+    let script = match scripts.and_then(|(scripts, line)| scripts.recognise(line)) {
+        Some(Step::Chmod) => return Ok(0),
+        Some(Step::Run(script)) => Some(script),
+        None => None,
     };
+    let host = client.host().await?;
+    client.settle_script_on(&host).await;
+    let mut command = match script {
+        Some(script) => client.while_there(script.prepare(&host)).await?,
+        None => Command::login(line),
+    };
+    let terminal = setup.terminal.as_ref();
+    if let Some(terminal) = terminal.filter(|terminal| !terminal.name.is_empty()) {
+        command = command.env("TERM", &terminal.name)?;
+    }
     for (name, value) in &setup.environment {
         command = command.env(name, value)?;
     }
-    if setup.wants_terminal {
-        command = command.merge_output();
+    match terminal {
+        Some(terminal) if client.server.has_terminals => {
+            let attached = async {
+                let process = host.run_on_terminal(&command, &terminal.settings).await?;
+                terminal::attach(process, pipes, size).await
+            };
+            return client.while_there(attached).await;
+        }
+        Some(_) => command = command.merge_output(),
+        None => {}
     }
-    client
-        .host()
-        .await?
-        .run_until(&command, streams, client.hang_up())
-        .await
+    let streams = Streams {
+        stdin: &mut pipes.stdin,
+        stdout: pipes.stdout,
+        stderr: pipes.stderr,
+    };
+    host.run_until(&command, streams, client.hang_up()).await
 }
 
-/// Copies between a forwarding channel and its destination.
-pub(super) async fn relay(
-    channel: Channel<Msg>,
-    pipe: Box<dyn Pipe>,
-    hung_up: CancellationToken,
-) -> Result<()> {
-    let (incoming, outgoing) = channel.split();
-    let (reader, _receiving) = input::receive(incoming, hung_up.clone());
-    let given_up = async {
-        hung_up.cancelled().await;
-        // Time to deliver what the client sent before it left.
-        tokio::time::sleep(Duration::from_secs(10)).await;
-    };
-    let outcome = tokio::select! {
-        outcome = crate::relay::relay(pipe, reader, Box::pin(outgoing.make_writer()), || false, &hung_up) => outcome,
-        () = given_up => Ok(EndedBy::ThisSide),
-    };
-    if outcome == Ok(EndedBy::Destination) {
-        let _ = outgoing.eof().await;
+impl Setup {
+    /// Returns adit's own `text` with the line endings that the client's screen needs.
+    fn lines(&self, text: &str) -> String {
+        let ending = if self.terminal.is_some() {
+            "\r\n"
+        } else {
+            "\n"
+        };
+        text.replace('\n', ending) + ending
     }
-    let _ = outgoing.close().await;
-    outcome.map(drop)
 }

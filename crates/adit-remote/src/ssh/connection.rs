@@ -4,24 +4,31 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use adit_core::{Error, ExposeSecret, Result};
-use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session};
-use russh::{Channel, ChannelId, ChannelOpenFailure, Pty};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session, VerifiedPublicKey};
+use russh::{Channel, ChannelId, Pty};
 use tokio_util::sync::CancellationToken;
 
 use super::channel::{self, Action, Setup};
 use super::client::Client;
 use super::provisioner::Scripts;
 use super::server::{Access, Server};
-use crate::{Forward, Login, Route};
+use super::{end_of_write, forward, terminal};
+use crate::Login;
+
+/// How Go's SSH library, which Terraform and OpenTofu use, introduces itself.
+const PROVISIONER_LIBRARY: &[u8] = b"SSH-2.0-Go";
 
 /// The state of one SSH connection.
 pub(super) struct Connection {
     server: Arc<Server>,
     hung_up: CancellationToken,
     login_name: String,
-    scripts: Arc<Scripts>,
+    /// Known once it has started something.
+    client: Option<Client>,
     /// Opened, and not yet told what to run.
     waiting: HashMap<ChannelId, (Channel<Msg>, Setup)>,
+    outputs: end_of_write::Watch,
 }
 
 impl Connection {
@@ -30,8 +37,9 @@ impl Connection {
             server,
             hung_up,
             login_name: String::new(),
-            scripts: Arc::default(),
+            client: None,
             waiting: HashMap::new(),
+            outputs: end_of_write::Watch::default(),
         }
     }
 
@@ -47,25 +55,23 @@ impl Connection {
     fn login(&self) -> Result<Login> {
         match &self.server.access {
             Access::Password(_) => self.login_name.parse(),
-            Access::Only(login) if login.user.is_some() => Ok(login.clone()),
-            Access::Only(login) => login.clone().with_user(Some(&self.login_name)),
+            Access::Only(login, _) if login.user.is_some() => Ok(login.clone()),
+            Access::Only(login, _) => login.clone().with_user(Some(&self.login_name)),
         }
     }
 
-    /// Returns where a forwarding channel leads. As a jump host the server is asked for an instance. For one instance, it is asked for a host beyond it.
-    fn route(&self, host: &str, port: u32) -> Result<Route> {
-        let port = port
-            .try_into()
-            .map_err(|_| Error::usage(format!("{port} is not a port")))?;
-        Ok(match &self.server.access {
-            Access::Password(_) => Route::single(host.parse()?, port, self.server.wait),
-            Access::Only(login) => Route::new(
-                login.target.clone(),
-                Some(host.to_owned()),
-                port,
-                self.server.wait,
-            ),
-        })
+    fn new_client(&self, session: &Session) -> Client {
+        let is_for_provisioners = matches!(self.server.access, Access::Password(_));
+        let scripts = || Arc::new(Scripts::new(self.server.remote.context().clone()));
+        Client {
+            server: Arc::clone(&self.server),
+            login: self.login(),
+            scripts: is_for_provisioners.then(scripts),
+            is_provisioner_library: is_for_provisioners
+                && session.remote_sshid().starts_with(PROVISIONER_LIBRARY),
+            handle: session.handle(),
+            hung_up: self.server.closed.clone(),
+        }
     }
 
     fn start(
@@ -77,13 +83,13 @@ impl Connection {
         let Some((channel, setup)) = self.waiting.remove(&id) else {
             return session.channel_failure(id);
         };
+        let known = self
+            .client
+            .take()
+            .unwrap_or_else(|| self.new_client(session));
         let client = Client {
-            remote: self.server.remote.clone(),
-            wait: self.server.wait,
-            login: self.login(),
-            scripts: Arc::clone(&self.scripts),
-            handle: session.handle(),
             hung_up: self.hung_up.child_token(),
+            ..self.client.insert(known).clone()
         };
         self.server
             .channels
@@ -92,27 +98,56 @@ impl Connection {
     }
 }
 
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let Some(client) = self.client.take().filter(Client::owes_chmod) else {
+            return;
+        };
+        self.server.channels.spawn(async move {
+            if let Ok(host) = client.host().await {
+                Box::pin(client.settle_script_on(&host)).await;
+            }
+        });
+    }
+}
+
 impl Handler for Connection {
     type Error = russh::Error;
 
     async fn auth_none(&mut self, name: &str) -> Result<Auth, Self::Error> {
-        Ok(self.admit(name, matches!(self.server.access, Access::Only(_))))
+        Ok(self.admit(name, matches!(self.server.access, Access::Only(..))))
     }
 
     async fn auth_password(&mut self, name: &str, given: &str) -> Result<Auth, Self::Error> {
-        let is_right = matches!(&self.server.access, Access::Password(password)
-            if aws_lc_rs::constant_time::verify_slices_are_equal(password.expose_secret().as_bytes(), given.as_bytes()).is_ok());
+        let is_right = match &self.server.access {
+            Access::Password(password) => {
+                verify_slices_are_equal(password.expose_secret().as_bytes(), given.as_bytes())
+                    .is_ok()
+            }
+            Access::Only(..) => true,
+        };
         Ok(self.admit(name, is_right))
+    }
+
+    async fn auth_publickey(
+        &mut self,
+        name: &str,
+        _: VerifiedPublicKey<'_>,
+    ) -> Result<Auth, Self::Error> {
+        self.auth_none(name).await
     }
 
     async fn channel_open_session(
         &mut self,
         channel: Channel<Msg>,
         reply: ChannelOpenHandle,
-        _: &mut Session,
+        session: &mut Session,
     ) -> Result<(), Self::Error> {
-        self.waiting
-            .insert(channel.id(), (channel, Setup::default()));
+        let setup = Setup {
+            unread: self.outputs.add(channel.id(), session),
+            ..Setup::default()
+        };
+        self.waiting.insert(channel.id(), (channel, setup));
         reply.accept().await;
         Ok(())
     }
@@ -127,56 +162,77 @@ impl Handler for Connection {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<(), Self::Error> {
-        let forward = self
-            .route(host, port)
-            .and_then(|route| Forward::new(&self.server.remote, route));
+        let server = Arc::clone(&self.server);
+        let host = host.to_owned();
         let hung_up = self.hung_up.child_token();
         self.server.channels.spawn(async move {
-            let opened = hung_up.run_until_cancelled(async {
-                let forward = forward?;
-                Ok::<_, Error>((forward.open().await?, forward))
-            });
-            match opened.await {
-                Some(Ok((pipe, forward))) => {
-                    reply.accept().await;
-                    if let Err(error) = Box::pin(channel::relay(channel, pipe, hung_up)).await {
-                        forward.warn(&error);
-                    }
-                }
-                Some(Err(error)) => {
-                    let code = ChannelOpenFailure::ConnectFailed.code();
-                    reply
-                        .reject(ChannelOpenFailure::Other {
-                            code,
-                            reason: error.one_line(),
-                        })
-                        .await;
-                }
-                None => {}
-            }
+            Box::pin(forward::serve(
+                &server,
+                (&host, port),
+                channel,
+                reply,
+                hung_up,
+            ))
+            .await;
         });
         Ok(())
     }
 
+    /// Refuses `-R`. ssh says so only at its usual log level, and never why.
+    async fn tcpip_forward(
+        &mut self,
+        _: &str,
+        port: &mut u32,
+        _: &mut Session,
+    ) -> Result<bool, Self::Error> {
+        let warning = Error::failed(format!(
+            "cannot listen on port {port} of the instance for -R"
+        ))
+        .detail("Session Manager carries connections only towards an instance.")
+        .hint("Use the instance's real sshd: leave out --no-sshd.");
+        self.server.remote.context().warn(&warning);
+        Ok(false)
+    }
+
+    async fn agent_request(&mut self, id: ChannelId, _: &mut Session) -> Result<bool, Self::Error> {
+        if let Some((_, setup)) = self.waiting.get_mut(&id) {
+            setup.wants_agent = true;
+        }
+        Ok(false)
+    }
+
+    async fn x11_request(
+        &mut self,
+        id: ChannelId,
+        _: bool,
+        _: &str,
+        _: &str,
+        _: u32,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_failure(id)
+    }
+
     async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Self::Error> {
         self.waiting.remove(&id);
+        self.outputs.remove(id);
         Ok(())
     }
 
-    /// Grants a terminal, since Terraform insists, although there will be none.
+    /// Says yes even where there will be no terminal, since Terraform insists.
     async fn pty_request(
         &mut self,
         id: ChannelId,
-        _: &str,
+        name: &str,
+        columns: u32,
+        rows: u32,
         _: u32,
         _: u32,
-        _: u32,
-        _: u32,
-        _: &[(Pty, u32)],
+        modes: &[(Pty, u32)],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
         if let Some((_, setup)) = self.waiting.get_mut(&id) {
-            setup.wants_terminal = true;
+            setup.terminal = Some(terminal::Request::new(name, (columns, rows), modes));
         }
         session.channel_success(id)
     }
@@ -205,7 +261,7 @@ impl Handler for Connection {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        self.start(id, Action::Exec(command.to_vec()), session)
+        self.start(id, Action::exec(command), session)
     }
 
     async fn shell_request(
@@ -213,7 +269,7 @@ impl Handler for Connection {
         id: ChannelId,
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        self.start(id, Action::Shell, session)
+        self.start(id, Action::Run(None), session)
     }
 
     async fn subsystem_request(

@@ -3,28 +3,34 @@
 
 mod channel;
 mod client;
+mod config;
 mod connection;
+mod end_of_write;
+mod forward;
 mod input;
 mod provisioner;
 mod scp;
 mod server;
+mod sftp;
+mod terminal;
+mod words;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result, SecretString};
-use russh::keys::PrivateKey;
-use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::MethodKind;
 use russh::server::Config;
-use russh::{MethodKind, MethodSet};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::DropGuard;
 
+use self::config::{config, ecdsa_key, ed25519_key};
 use self::connection::Connection;
 use self::server::{Access, Server};
+use crate::relay::has_peer_left;
 use crate::tunnel::Listen;
-use crate::{Login, Remote};
+use crate::{Destinations, Login, Remote};
 
 /// An SSH server on loopback, with a host key and a password made for it. The login name picks the instance.
 /// Dropping it closes the port and ends its commands.
@@ -38,7 +44,10 @@ pub struct SshFront {
 
 impl SshFront {
     /// Opens the port. No instance is reached until someone runs something. Each instance is given `wait` to boot.
-    pub async fn open(remote: &Remote, wait: Duration) -> Result<Self> {
+    ///
+    /// Without `has_terminals`, a command for which the client asks for a terminal gets none, so
+    /// that a prompt fails and does not hang.
+    pub async fn open(remote: &Remote, wait: Duration, has_terminals: bool) -> Result<Self> {
         let listener = Listen::default().bind().await?;
         let address = listener
             .local_addr()
@@ -46,7 +55,8 @@ impl SshFront {
         let mut seed = [0; 32];
         aws_lc_rs::rand::fill(&mut seed)
             .map_err(|error| Error::caused("cannot make a host key", &error))?;
-        let config = config(&seed, MethodKind::Password);
+        // One key only: Go's clients would choose ECDSA, and then miss the key that they were given.
+        let config = config(vec![ed25519_key(&seed)], &[MethodKind::Password]);
         let host_key = config.keys[0]
             .public_key()
             .to_openssh()
@@ -56,6 +66,7 @@ impl SshFront {
             remote,
             wait,
             Access::Password(password.clone()),
+            has_terminals,
         ));
         let open = server.closed.clone().drop_guard();
         tokio::spawn(async move {
@@ -89,11 +100,21 @@ where
         &aws_lc_rs::digest::SHA256,
         format!("adit host key {}", login.target).as_bytes(),
     );
-    let config = config(
-        &std::array::from_fn(|index| seed.as_ref()[index]),
+    let seed = std::array::from_fn(|index| seed.as_ref()[index]);
+    // Libraries such as paramiko never ask to be let in without a key or password, so any will do.
+    let methods = [
         MethodKind::None,
-    );
-    let server = Arc::new(Server::new(remote, wait, Access::Only(login)));
+        MethodKind::PublicKey,
+        MethodKind::Password,
+    ];
+    let config = config(vec![ed25519_key(&seed), ecdsa_key(&seed)?], &methods);
+    let destinations = Destinations::new(remote, login.target.clone(), wait);
+    let server = Arc::new(Server::new(
+        remote,
+        wait,
+        Access::Only(login, destinations),
+        true,
+    ));
     let outcome = serve(Arc::clone(&server), config, stream).await;
     server.channels.close();
     server.channels.wait().await;
@@ -121,19 +142,10 @@ where
                 )
                 .await,
         ),
+        Some(Err(russh::Error::IO(error))) if !has_peer_left(&error) => {
+            return Err(Error::caused("the SSH connection broke", &error));
+        }
         Some(outcome) => tracing::debug!("an SSH connection ended: {outcome:?}"),
     }
     Ok(())
-}
-
-fn config(seed: &[u8; 32], method: MethodKind) -> Arc<Config> {
-    Arc::new(Config {
-        keys: vec![PrivateKey::from(Ed25519Keypair::from_seed(seed))],
-        methods: MethodSet::from(&[method][..]),
-        // Every client first asks which methods there are, and must not be made to wait for that.
-        auth_rejection_time_initial: Some(Duration::ZERO),
-        auth_rejection_time: Duration::from_millis(100),
-        inactivity_timeout: None,
-        ..Config::default()
-    })
 }

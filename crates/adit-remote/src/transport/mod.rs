@@ -145,8 +145,8 @@ pub enum ProcessEvent {
     Stdout(Bytes),
     /// Error output, from the few kinds of session that keep it apart.
     Stderr(Bytes),
-    /// The exit code, from the few kinds of session that report one.
-    Exited(u8),
+    /// The exit code, from the few kinds of session that report one. The agent's is -1 after a signal.
+    Exited(i32),
     /// All output has arrived. The reason is often empty.
     Closed(String),
 }

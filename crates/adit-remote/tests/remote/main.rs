@@ -5,5 +5,7 @@
 mod commands;
 mod copies;
 mod repeated_input;
+mod ssh;
+mod stopping;
 mod support;
 mod tunnels;

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 /// Far more than anything here needs on a loaded machine. It only turns a hang into a failure.
 const DEADLINE: Duration = Duration::from_secs(100);
 /// What an instance has on its PATH. There is no scp, SFTP server or sudo.
-const PROGRAMS: &str = "sh stty dd base64 cat id setsid sleep gzip sha256sum stat chmod chown chgrp mv rm mkdir ln \
+const PROGRAMS: &str = "sh stty dd base64 cat id setsid sleep gzip sha256sum stat chmod chown chgrp mv rm rmdir mkdir ln \
                         find readlink tee env seq wc head tr yes true false printf echo test ls touch od";
 
 /// Whose shell and tools an instance has.

@@ -27,6 +27,14 @@ impl AwsArgs {
         Aws::load(self.options()).await
     }
 
+    /// Returns the flags that were given, each with its value.
+    pub fn flags(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let profile = self.profile.iter().map(|name| ("--profile", name));
+        let region = self.region.iter().map(|name| ("--region", name));
+        let roles = self.role_arn.iter().map(|arn| ("--role-arn", arn));
+        profile.chain(region).chain(roles)
+    }
+
     pub fn options(&self) -> Options {
         let role = |role_arn: &String| AssumeRole {
             role_arn: role_arn.clone(),

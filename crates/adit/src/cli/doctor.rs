@@ -146,7 +146,7 @@ impl Args {
 
 fn read_log(path: &Path) -> Result<Report> {
     let source: io::Result<Box<dyn Read>> = if path == "-" {
-        Ok(Box::new(io::stdin()))
+        Ok(Box::new(crate::console::streams::Stdin))
     } else {
         fs_err::File::open(path).map(|file| Box::new(file) as _)
     };

@@ -15,6 +15,7 @@ mod rotate;
 mod selftest;
 mod session_args;
 mod shell;
+mod ssh_config;
 mod tunnel;
 
 use std::ffi::OsString;
@@ -47,6 +48,7 @@ enum Command {
     Ls(ls::Args),
     Tunnel(tunnel::Args),
     Proxy(proxy::Args),
+    SshConfig(ssh_config::Args),
     Shell(shell::Args),
     Exec(exec::Args),
     Cp(cp::Args),
@@ -64,6 +66,7 @@ impl Command {
             Self::Ls(args) => Box::pin(args.run(console)).await,
             Self::Tunnel(args) => Box::pin(args.run(console)).await,
             Self::Proxy(args) => Box::pin(args.run(console)).await,
+            Self::SshConfig(args) => args.run(console),
             Self::Shell(args) => Box::pin(args.run(console)).await,
             Self::Exec(args) => Box::pin(args.run(console)).await,
             Self::Cp(args) => Box::pin(args.run(console)).await,
@@ -84,6 +87,9 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         Err(error) => {
             // If stderr is closed there is nowhere to say so.
             let _ = error.print();
+            if let Some(hint) = exec::hints::for_usage(arguments, &error) {
+                Console::new().hint(hint);
+            }
             return if error.use_stderr() {
                 codes.usage()
             } else {

@@ -8,7 +8,7 @@ use adit_ssm::Account;
 
 use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
-use crate::console::{Console, stdio};
+use crate::console::{Console, stdio, streams};
 
 /// Carry one connection on stdin and stdout, for ssh's ProxyCommand
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ impl Args {
         let wait = self.session.wait;
         let work = async |account: &Account| {
             if self.no_sshd {
-                let client = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
+                let client = tokio::io::join(streams::stdin(), streams::stdout());
                 ssh::serve_one(account.remote(), self.target.clone(), wait, client).await?;
                 return Ok(Exit::Success);
             }

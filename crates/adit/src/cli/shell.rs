@@ -9,7 +9,7 @@ use adit_ssm::{Account, Instance};
 
 use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
-use crate::console::terminal::{self, Keyboard};
+use crate::console::terminal::{self, Manner};
 use crate::console::{Console, table};
 
 /// Open a shell on an instance. Enter, then ~. disconnects
@@ -53,7 +53,7 @@ impl Args {
         if !process.notice.is_empty() {
             console.note(text::printable(process.notice.trim_end()));
         }
-        let end = terminal::attach(process, Keyboard::LikeSsh).await?;
+        let end = terminal::attach(process, Manner::Ssh).await?;
         Ok(end.code.map_or(Exit::Success, Exit::Code))
     }
 }

@@ -2,40 +2,49 @@
 //!
 //! All that adit prints of its own goes through [`Console`]: data on stdout, the rest on stderr.
 
+pub mod messages;
+mod repeats;
 pub mod stdin;
 pub mod stdio;
+pub mod streams;
 mod table;
 pub mod terminal;
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write as _};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use adit_core::{Error, Reporter, Result, text};
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use self::messages::Messages;
+use self::repeats::Repeats;
+use self::streams::Output;
 pub use self::table::table;
 
 /// The writer of adit's own lines.
 pub struct Console {
     /// The spinner or bar on the terminal's last line, which every other write has to step around.
     status: Mutex<Option<ProgressBar>>,
+    warnings: Mutex<Repeats>,
 }
 
 impl Console {
     pub fn new() -> Self {
         Self {
             status: Mutex::new(None),
+            warnings: Mutex::default(),
         }
     }
 
     /// One line of data on stdout. A reader that has gone, as `head` does, is no error.
     pub fn data(&self, line: impl Display) -> Result<()> {
         self.clear_progress();
-        match writeln!(anstream::stdout(), "{line}") {
+        match Output::Stdout.write_all(&styled(line, AutoStream::choice(&io::stdout()))) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Error::caused("cannot write to stdout", &error))
             }
@@ -51,10 +60,8 @@ impl Console {
 
     /// One line on stderr, terminal or not.
     pub fn note(&self, line: impl Display) {
-        let write = || {
-            // If stderr is closed there is nowhere to say so.
-            let _ = writeln!(anstream::stderr(), "{line}");
-        };
+        let line = styled(line, AutoStream::choice(&io::stderr()));
+        let write = || drop(Messages.write_all(&line));
         match &*self.status.lock() {
             Some(status) => status.suspend(write),
             None => write(),
@@ -63,6 +70,15 @@ impl Console {
 
     pub fn error(&self, error: &Error) {
         self.note(render("error", AnsiColor::Red, error));
+    }
+
+    /// A next step, for a failure that another program has reported.
+    pub fn hint(&self, hint: &str) {
+        let style = bold(AnsiColor::Cyan);
+        self.note(format!(
+            "{style}adit: hint:{style:#} {}",
+            text::printable(hint)
+        ));
     }
 
     /// Shows a bar in place of any spinner.
@@ -119,7 +135,16 @@ impl Reporter for Console {
     }
 
     fn warn(&self, warning: &Error) {
-        self.note(render("warning", AnsiColor::Yellow, warning));
+        let count = self
+            .warnings
+            .lock()
+            .count(&warning.one_line(), Instant::now());
+        let warning = match count {
+            None => return,
+            Some(1) => warning.clone(),
+            Some(count) => Error::failed(format!("{warning} ({count} times so far)")),
+        };
+        self.note(render("warning", AnsiColor::Yellow, &warning));
     }
 }
 
@@ -162,9 +187,21 @@ impl Reporter for Narrator<'_> {
     }
 }
 
+/// Returns a line with its ending, and with its colours only if the stream takes them.
+fn styled(line: impl Display, choice: ColorChoice) -> Vec<u8> {
+    let mut stream = AutoStream::new(Vec::new(), choice);
+    // Writing to a Vec cannot fail.
+    let _ = writeln!(stream, "{line}");
+    stream.into_inner()
+}
+
+fn bold(colour: AnsiColor) -> Style {
+    Style::new().bold().fg_color(Some(colour.into()))
+}
+
 fn render(label: &str, colour: AnsiColor, error: &Error) -> String {
-    let bold = |colour: AnsiColor| Style::new().bold().fg_color(Some(colour.into()));
-    let (style, hint_style) = (bold(colour), bold(AnsiColor::Cyan));
+    let style = bold(colour);
+    let hint_style = bold(AnsiColor::Cyan);
     let mut text = format!(
         "{style}adit: {label}:{style:#} {}",
         text::printable(error.summary())

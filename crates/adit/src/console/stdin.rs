@@ -1,11 +1,14 @@
 //! Input that is read whole.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::path::Path;
+use std::time::Duration;
 
 use adit_core::{Error, Result, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::streams::Stdin;
 
 /// Reads a file, or stdin for `-`. It stops just past `limit`, so that endless input is refused quickly.
 pub fn read(path: &Path, what: &str, limit: usize) -> Result<Vec<u8>> {
@@ -19,7 +22,7 @@ fn too_large(what: &str, limit: usize) -> Error {
 fn read_within(path: &Path, what: &str, limit: usize) -> Result<Option<Vec<u8>>> {
     let refuse = |error: io::Error| Error::usage(format!("cannot read {what}: {error}"));
     let source: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
+        Box::new(Stdin)
     } else {
         Box::<File>::new(fs_err::File::open(path).map_err(refuse)?.into())
     };
@@ -37,16 +40,9 @@ pub fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
     Ok(text::decode(&bytes, what)?.into_owned())
 }
 
-/// Returns whether stdin has input or has ended. A CI job's stdin is often a pipe that does neither.
-pub fn is_ready() -> bool {
+/// Waits for stdin to have input or to end, and returns `false` if it does neither within `limit`.
+pub fn is_ready_within(limit: Duration) -> bool {
     let stdin = io::stdin();
-    !stdin.is_terminal()
-        && poll(
-            &mut [PollFd::new(&stdin, PollFlags::IN)],
-            Some(&Timespec {
-                tv_sec: 1,
-                tv_nsec: 0,
-            }),
-        )
-        .is_ok_and(|ready| ready > 0)
+    let limit = Timespec::try_from(limit).ok();
+    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], limit.as_ref()) != Ok(0)
 }

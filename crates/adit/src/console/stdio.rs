@@ -7,13 +7,15 @@ use adit_remote::transport::Pipe;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio_util::sync::CancellationToken;
 
+use super::streams;
+
 /// Copies between the pipe and this process's stdin and stdout, until the connection ends.
 pub async fn relay(pipe: Box<dyn Pipe>) -> Result<()> {
     let never = CancellationToken::new();
     let relay = adit_remote::relay::relay(
         pipe,
-        tokio::io::stdin(),
-        tokio::io::stdout(),
+        streams::stdin(),
+        streams::stdout(),
         has_no_reader,
         &never,
     );

@@ -10,16 +10,20 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::streams;
+
 /// What the official plugin reports where there is no terminal.
 const PRETEND_SIZE: (u16, u16) = (300, 100);
 
-/// What is done with the keys.
+/// Whose habits are kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keyboard {
-    /// All are passed on as they are.
-    Verbatim,
+pub enum Manner {
+    /// All keys are passed on as they are, and an exit code is printed as the agent words it.
+    Plugin,
     /// `~.` after a newline disconnects, as in ssh, and the end of input is a Ctrl-D.
-    LikeSsh,
+    Ssh,
+    /// No keys are read.
+    ScreenOnly,
 }
 
 /// How a process ended.
@@ -32,20 +36,26 @@ pub struct End {
 
 /// Passes on keys and shows output until the process ends. The terminal is restored however this
 /// ends, also when it is dropped.
-pub async fn attach(process: Process, keyboard: Keyboard) -> Result<End> {
+pub async fn attach(process: Process, manner: Manner) -> Result<End> {
     let Process {
         input, mut output, ..
     } = process;
-    let _restore = Saved::now().inspect(Saved::make_raw);
+    let has_keys = manner != Manner::ScreenOnly;
+    let _restore = Saved::now().filter(|_| has_keys).inspect(Saved::make_raw);
     let show_output = async {
         let mut code = None;
-        let mut stdout = tokio::io::stdout();
-        let mut stderr = tokio::io::stderr();
+        let mut stdout = streams::stdout();
+        let mut stderr = streams::stderr();
         loop {
             match output.next().await? {
                 ProcessEvent::Stdout(data) => show(&mut stdout, &data).await?,
                 ProcessEvent::Stderr(data) => show(&mut stderr, &data).await?,
-                ProcessEvent::Exited(exited) => code = Some(exited),
+                ProcessEvent::Exited(exited) if manner == Manner::Plugin => {
+                    show(&mut stdout, format!("EXIT_CODE: {exited}").as_bytes()).await?;
+                }
+                ProcessEvent::Exited(exited) => {
+                    code = Some(u8::try_from(exited).unwrap_or(u8::MAX))
+                }
                 ProcessEvent::Closed(reason) => return Ok(End { code, reason }),
             }
         }
@@ -53,7 +63,7 @@ pub async fn attach(process: Process, keyboard: Keyboard) -> Result<End> {
     tokio::select! {
         biased;
         Err(error) = follow_size(&*input) => Err(error),
-        () = pass_keys(&*input, keyboard) => Err(Error::new(ErrorKind::Interrupted, "disconnected")),
+        () = pass_keys(&*input, manner), if has_keys => Err(Error::new(ErrorKind::Interrupted, "disconnected")),
         end = show_output => end,
     }
 }
@@ -66,24 +76,29 @@ async fn show(stream: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> Result<()>
         .map_err(|error| Error::caused("cannot write the session's output", &error))
 }
 
+/// Returns the columns and rows of this terminal.
+pub fn size() -> (u16, u16) {
+    let size = tcgetwinsize(io::stdout())
+        .or_else(|_| tcgetwinsize(io::stdin()))
+        .ok()
+        .filter(|size| size.ws_col > 0);
+    size.map_or(PRETEND_SIZE, |size| (size.ws_col, size.ws_row))
+}
+
 async fn follow_size(input: &dyn ProcessInput) -> Result<Infallible> {
     let mut changes = signal(SignalKind::window_change())
         .map_err(|error| Error::caused("cannot follow the window's size", &error))?;
     loop {
-        let size = tcgetwinsize(io::stdout())
-            .or_else(|_| tcgetwinsize(io::stdin()))
-            .ok()
-            .filter(|size| size.ws_col > 0);
-        let (columns, rows) = size.map_or(PRETEND_SIZE, |size| (size.ws_col, size.ws_row));
+        let (columns, rows) = size();
         input.resize(columns, rows).await;
         changes.recv().await;
     }
 }
 
 /// Returns when the user asks to disconnect.
-async fn pass_keys(input: &dyn ProcessInput, keyboard: Keyboard) {
-    let has_escape = keyboard == Keyboard::LikeSsh && io::stdin().is_terminal();
-    let mut stdin = tokio::io::stdin();
+async fn pass_keys(input: &dyn ProcessInput, manner: Manner) {
+    let has_escape = manner == Manner::Ssh && io::stdin().is_terminal();
+    let mut stdin = streams::stdin();
     let mut buffer = [0; 1024];
     let mut last = [b'\r'; 3];
     while let Ok(count @ 1..) = stdin.read(&mut buffer).await {
@@ -97,7 +112,7 @@ async fn pass_keys(input: &dyn ProcessInput, keyboard: Keyboard) {
     }
     // Once is not enough: a shell that is still starting, or a program that it runs, may take it.
     loop {
-        if keyboard == Keyboard::LikeSsh {
+        if manner == Manner::Ssh {
             input.send(Bytes::from_static(b"\x04")).await;
         }
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;

@@ -1,6 +1,7 @@
 //! The signals that ask a command to stop.
 
 use adit_core::{Error, Result};
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -8,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 pub struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
-    hangup: Signal,
+    /// `None` where it was ignored from the start, as under `nohup`.
+    hangup: Option<Signal>,
 }
 
 impl StopSignals {
@@ -19,7 +21,9 @@ impl StopSignals {
         Ok(Self {
             interrupt: listen(SignalKind::interrupt())?,
             terminate: listen(SignalKind::terminate())?,
-            hangup: listen(SignalKind::hangup())?,
+            hangup: (!is_hangup_ignored())
+                .then(|| listen(SignalKind::hangup()))
+                .transpose()?,
         })
     }
 
@@ -39,8 +43,18 @@ impl StopSignals {
         tokio::select! {
             _ = self.interrupt.recv() => Stop::Interrupt,
             _ = self.terminate.recv() => Stop::Terminate,
-            _ = self.hangup.recv() => Stop::Hangup,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => Stop::Hangup,
         }
+    }
+}
+
+#[expect(unsafe_code, reason = "only C can ask what a signal does")]
+fn is_hangup_ignored() -> bool {
+    // SAFETY: all zeroes are a valid sigaction, and with no new action the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

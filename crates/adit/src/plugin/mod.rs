@@ -18,7 +18,7 @@ use adit_ssm::{Account, Settings, port};
 use serde_json::Value;
 
 use self::forward::forward;
-use crate::console::terminal::{self, Keyboard};
+use crate::console::terminal::{self, Manner};
 use crate::console::{Console, stdio};
 use crate::os::signals::StopSignals;
 
@@ -162,8 +162,8 @@ async fn serve(mut session: Session, console: &Arc<Console>) -> Result<u8> {
         }
         None => {
             let process = adit_ssm::terminal::process(session);
-            let end = terminal::attach(process, Keyboard::Verbatim).await?;
-            part(&id, &end.reason, console).map(|()| end.code.unwrap_or(0))
+            let end = terminal::attach(process, Manner::Plugin).await?;
+            part(&id, &end.reason, console).map(|()| 0)
         }
     }
 }

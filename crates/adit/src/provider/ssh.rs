@@ -14,6 +14,9 @@ block! {
     pub struct Ssh {
         /// How long a booting instance is given. Default `"10m"`.
         wait: String [optional],
+        /// Give commands the terminal that they ask for, as sshd does. A provisioner that meets a
+        /// prompt then hangs, where without one it fails. Default `false`.
+        terminal: bool [optional],
         /// For the connection's `host`.
         host: String [computed],
         /// For the connection's `port`.
@@ -34,9 +37,23 @@ impl Ephemeral<Adit> for Ssh {
     }
 
     async fn open(&mut self, call: &Call) -> Checked<Option<SshFront>> {
+<<<<<<< HEAD
         let front = SshFront::open(&remote_or_refusal(call).await?, wait(&self.wait)?)
             .await
             .diagnose()?;
+=======
+        if !call.provider.is_configured() {
+            return Ok(None);
+        }
+        let has_terminals = self.terminal == Attr::Known(true);
+        let front = SshFront::open(
+            account(call).await?.remote(),
+            wait(&self.wait)?,
+            has_terminals,
+        )
+        .await
+        .diagnose()?;
+>>>>>>> 01b37d0 (wip)
         self.host = Attr::Known(front.address.ip().to_string());
         self.port = Attr::Known(front.address.port());
         self.host_key = Attr::Known(front.host_key.clone());

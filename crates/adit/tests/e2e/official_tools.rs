@@ -113,7 +113,8 @@ fn the_aws_cli_runs_every_kind_of_session_through_adit() {
     let separate = json!({"command": ["sh -c 'echo out; echo err >&2; exit 3'"], "separateOutputStream": ["true"]});
     let output = start_session(&home, "AWS-StartNonInteractiveCommand", &separate)
         .run()
-        .fails();
+        .succeeds()
+        .says("EXIT_CODE: 3");
     assert!(
         output.stdout_text().contains("\nout\n") && output.stderr_text().starts_with("err\n"),
         "{output}"

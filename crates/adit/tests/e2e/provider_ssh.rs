@@ -207,7 +207,7 @@ fn real_ssh_scp_and_rsync_need_no_sshd() {
         .args(["-O", "tree/z", "web-1:no/such/file"])
         .run()
         .fails()
-        .says("there is no directory");
+        .says("no/such/file: No such file or directory");
 
     std::os::unix::fs::symlink(
         tools::program("openssh", "rsync"),

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use adit_core::{Effect, Error, ErrorKind, Result, duration};
+use adit_core::{Effect, Error, ErrorKind, Result, duration, text};
 use bytes::{Bytes, BytesMut};
 use tokio::time::Instant;
 
@@ -31,6 +31,8 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 const SUSPENSION: Duration = Duration::from_secs(5);
 /// What a shell reports for a command whose reader has gone.
 const BROKEN_PIPE_STATUS: u8 = 141;
+const SUDO_HINT: &str =
+    "A command that uses sudo by itself cannot be signalled. Run it as root@ instead.";
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 /// A command whose shell has started on the instance. It owns no socket and no clock.
@@ -59,6 +61,8 @@ enum Phase {
     Lingering(Linger),
     /// Nothing more is wanted from the instance. The last output is being written.
     Draining,
+    /// The command was stopped, and the runner is to say what is left of it.
+    Sweeping,
     /// The runner cannot be used again.
     Lost(Error),
 }
@@ -79,6 +83,31 @@ struct Stop {
     is_killed: bool,
     /// When the last signal has had its time.
     deadline: Instant,
+    /// The processes that could not be killed, once the runner has said.
+    survivors: Option<String>,
+}
+
+impl Stop {
+    /// Returns the outcome of the job that it has ended.
+    fn outcome(self) -> Result<u8> {
+        let Some(error) = self.error else {
+            return Ok(BROKEN_PIPE_STATUS);
+        };
+        let error = error
+            .with_effect(Effect::Started)
+            .detail("The command had started, and was ended.");
+        Err(
+            match self.survivors.filter(|survivors| !survivors.is_empty()) {
+                None => error,
+                Some(survivors) => error
+                    .detail(format!(
+                        "These of its processes belong to another user, and live on: {}",
+                        text::printable(&survivors)
+                    ))
+                    .hint(SUDO_HINT),
+            },
+        )
+    }
 }
 
 impl<'a> Job<'a> {
@@ -189,9 +218,8 @@ impl<'a> Job<'a> {
         }
         if let Some(stop) = self.stop.as_mut().filter(|stop| stop.deadline <= now) {
             if stop.is_killed {
-                self.phase = Phase::Lost(Error::failed("the command could not be ended").hint(
-                    "A command that uses sudo by itself cannot be signalled. Run it as root@ instead.",
-                ));
+                self.phase =
+                    Phase::Lost(Error::failed("the command could not be ended").hint(SUDO_HINT));
             }
             tracing::debug!("sending KILL");
             stop.is_killed = true;
@@ -217,7 +245,10 @@ impl<'a> Job<'a> {
 
     /// Returns whether the runner's lines should be read.
     pub fn wants_lines(&self) -> bool {
-        matches!(self.phase, Phase::Running | Phase::Lingering(_))
+        matches!(
+            self.phase,
+            Phase::Running | Phase::Lingering(_) | Phase::Sweeping
+        )
     }
 
     /// Returns how many bytes of stdin may be read now.
@@ -259,19 +290,19 @@ impl<'a> Job<'a> {
             Phase::Draining if self.is_all_written() => self.status?,
             _ => return None,
         };
-        if self.stop.is_some() {
-            self.orders.signal("KILL");
+        if self
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.survivors.is_none())
+        {
+            self.orders.sweep();
+            self.phase = Phase::Sweeping;
+            return None;
         }
         self.orders.done();
-        Some(Outcome::Ended(match self.stop.take() {
-            None => Ok(status),
-            Some(Stop { error: None, .. }) => Ok(BROKEN_PIPE_STATUS),
-            Some(Stop {
-                error: Some(error), ..
-            }) => Err(error
-                .with_effect(Effect::Started)
-                .detail("The command had started, and was ended.")),
-        }))
+        Some(Outcome::Ended(
+            self.stop.take().map_or(Ok(status), Stop::outcome),
+        ))
     }
 
     fn handle_report(&mut self, report: Report, now: Instant) -> Result<()> {
@@ -315,6 +346,12 @@ impl<'a> Job<'a> {
                     self.next_heartbeat = now + PROBE_INTERVAL;
                 }
             }
+            Report::Survivors(survivors) => {
+                if let (Phase::Sweeping, Some(stop)) = (&self.phase, &mut self.stop) {
+                    stop.survivors = Some(survivors);
+                    self.phase = Phase::Draining;
+                }
+            }
             Report::Startup(_) | Report::Started { .. } => {}
         }
         Ok(())
@@ -355,6 +392,7 @@ impl<'a> Job<'a> {
             since: now,
             is_killed: false,
             deadline: now + TERM_TIMEOUT,
+            survivors: None,
         });
         self.check_for_end(now);
     }

@@ -53,6 +53,9 @@ fn run_out(job: &mut Job, answer: &[&str]) -> (Outcome, Instant) {
             return (outcome, now);
         }
         hear(job, answer, now);
+        if let Some(outcome) = job.poll_outcome() {
+            return (outcome, now);
+        }
     }
 }
 
@@ -124,9 +127,29 @@ fn a_stalled_reader_holds_up_an_ordinary_end_and_not_a_cancelled_one() {
         assert_eq!(job.poll_outcome(), None);
     }
     job.handle_cancel(Error::new(ErrorKind::Interrupted, "stop"), now);
-    let (outcome, end) = run_out(&mut job, &[]);
+    let (outcome, end) = run_out(&mut job, &["1 l"]);
     assert!(end - now < SECOND);
     assert!(matches!(outcome, Outcome::Ended(Err(error)) if error.effect() == Effect::Started));
+}
+
+#[test]
+fn a_stopped_job_ends_only_when_the_runner_has_said_what_lives_on() {
+    let mut orders = Orders::new();
+    let now = Instant::now();
+    let mut job = start(&mut orders, None, now);
+    job.handle_cancel(Error::new(ErrorKind::Interrupted, "stop"), now);
+    hear(&mut job, &EXIT, now);
+    write_all(&mut job, now);
+    assert_eq!(job.poll_outcome(), None);
+    assert_eq!(sent(&mut job).last().unwrap(), "s");
+    hear(&mut job, &["1 l 12 (apt-get)"], now);
+    let Some(Outcome::Ended(Err(error))) = job.poll_outcome() else {
+        panic!("it has not ended");
+    };
+    assert!(
+        error.one_line().contains("live on: 12 (apt-get)"),
+        "{error:#}"
+    );
 }
 
 #[test]

@@ -10,11 +10,11 @@ use adit_ssm::Account;
 use adit_ssm::run_command::Job;
 
 use crate::cli::exit::Exit;
-use crate::console::{Console, table};
+use crate::console::{Console, streams, table};
 
 const SCREEN: Screen = Screen {
-    stdout: || Box::new(tokio::io::stdout()),
-    stderr: || Box::new(tokio::io::stderr()),
+    stdout: || Box::new(streams::stdout()),
+    stderr: || Box::new(streams::stderr()),
 };
 
 #[derive(clap::Args)]
