@@ -11,6 +11,7 @@
 
 mod files;
 mod rig;
+mod sync;
 mod terraform;
 mod tunnels;
 
@@ -50,13 +51,19 @@ fn main() {
     let (as_json, wanted) = arguments[2..]
         .iter()
         .partition::<Vec<_>, _>(|argument| *argument == "--json");
-    let groups: [(&str, Group); 8] = [
+    let groups: [(&str, Group); 14] = [
         ("tunnel", tunnels::single),
         ("parallel", tunnels::parallel),
         ("terraform", terraform::hello_world),
         ("lambda", terraform::lambda),
         ("copy-random", files::copy_random),
         ("copy-text", files::copy_text),
+        ("sync-small", sync::small_files),
+        ("sync-mid", sync::mid_size_files),
+        ("sync-random", sync::random_bytes),
+        ("sync-large", sync::large_file),
+        ("sync-memory", sync::memory),
+        ("frame-size", tunnels::large_payloads),
         ("doctor", files::doctor),
         ("scale", files::scale),
     ];

@@ -34,11 +34,15 @@ fn serve() -> u16 {
 }
 
 fn open(rig: &Rig, contender: usize, sessions: usize) -> (Running, u16) {
+    open_with(rig, contender, &format!("--sessions {sessions}"))
+}
+
+fn open_with(rig: &Rig, contender: usize, flags: &str) -> (Running, u16) {
     let local = free_port();
     let remote = serve();
     let (script, ready) = match contender {
         0 => (
-            format!("exec adit tunnel {INSTANCE} -L {local}:{remote} --sessions {sessions} --json"),
+            format!("exec adit tunnel {INSTANCE} -L {local}:{remote} {flags} --json"),
             "local_port",
         ),
         _ => (
@@ -128,6 +132,17 @@ pub fn single(rig: &Rig) -> Vec<Row> {
     ))
     .chain(rows)
     .collect()
+}
+
+/// Measures one upload in payloads of 32 KiB, which only the sandbox is known to take.
+pub fn large_payloads(rig: &Rig) -> Vec<Row> {
+    let [[adit], [peer]] = in_turns(3, |contender| {
+        let (_tunnel, port) = open_with(rig, contender, "--frame-size 32768");
+        let megabytes = [64, 4][contender];
+        [megabytes as f64 / transfer(&connect(port), megabytes * MEGABYTE, 1)]
+    });
+    let work = "One stream, up, --frame-size 32768 (unproven on AWS)";
+    vec![Row::new(work, "MB/s", adit, (PEER, peer))]
 }
 
 /// Measures eight downloads at once through one tunnel.

@@ -79,8 +79,20 @@ impl Channel {
     /// Sets the size limit of a message's payload, which is [`MAX_PAYLOAD`] by default. The pace of
     /// messages stays the same, so larger ones upload faster. A limit below 64 counts as 64.
     pub fn with_max_payload(mut self, bytes: usize) -> Self {
-        self.max_payload = bytes.max(MIN_PAYLOAD);
+        self.set_max_payload(bytes);
         self
+    }
+
+    /// Changes that limit for the messages that have not been sent yet.
+    pub fn set_max_payload(&mut self, bytes: usize) {
+        self.max_payload = bytes.max(MIN_PAYLOAD);
+    }
+
+    /// Returns the number of the oldest unacknowledged message, if its payload is larger than
+    /// [`MAX_PAYLOAD`].
+    pub fn oldest_if_large(&self) -> Option<i64> {
+        let (sequence, frame) = self.outbox.oldest()?;
+        (Frame::decode(frame).ok()?.payload.len() > MAX_PAYLOAD).then_some(sequence)
     }
 
     /// Returns the text message that must open the socket. It holds the token, which is a secret.

@@ -73,6 +73,12 @@ impl Outbox {
         self.unacknowledged.is_empty()
     }
 
+    /// Returns the number and the frame of the oldest message that is not acknowledged.
+    pub fn oldest(&self) -> Option<(i64, &Bytes)> {
+        let (sequence, sent) = self.unacknowledged.first_key_value()?;
+        Some((*sequence, &sent.frame))
+    }
+
     /// Since when an acknowledgement has been due without any arriving.
     pub fn waiting_since(&self) -> Option<Instant> {
         self.waiting_since

@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::{Api, Refusal};
-use crate::session::{Driver, Pace, Place, Places, Purpose, Session, Slot, StartRequest, Ticket};
+use crate::session::{
+    Driver, FrameSize, Pace, Place, Places, Purpose, Session, Slot, StartRequest, Ticket,
+};
 use crate::terminal::{self, Gates};
 use crate::{Settings, lookup, port};
 
@@ -29,6 +31,7 @@ pub struct Sessions(Arc<Shared>);
 struct Shared {
     api: Arc<dyn Api>,
     settings: Settings,
+    frame_size: FrameSize,
     pace: Pace,
     places: Places,
     gates: Gates,
@@ -40,6 +43,7 @@ impl Sessions {
     pub(crate) fn new(api: Arc<dyn Api>, settings: Settings) -> Self {
         Self(Arc::new(Shared {
             api,
+            frame_size: FrameSize::new(settings.frame_size),
             settings,
             pace: Pace::default(),
             places: Places::default(),
@@ -198,6 +202,10 @@ impl Sessions {
 
     pub(crate) fn api(&self) -> &dyn Api {
         &*self.0.api
+    }
+
+    pub(crate) fn frame_size(&self) -> &FrameSize {
+        &self.0.frame_size
     }
 
     pub(crate) fn gates(&self) -> &Gates {

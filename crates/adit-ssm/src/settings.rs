@@ -3,9 +3,11 @@
 use std::env;
 
 use adit_core::{Error, Result};
+use adit_session::MAX_PAYLOAD;
 use serde::{Deserialize, Serialize};
 
 const DEFAULT_COMMAND_DOCUMENT: &str = "AWS-StartInteractiveCommand";
+const MAX_FRAME_SIZE: usize = 64 << 10;
 
 /// The choices that apply to every session of a run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,8 +21,8 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Fills in what is not set from `ADIT_REASON` and `ADIT_COMMAND_DOCUMENT`. An empty variable
-    /// counts as unset, since CI systems define the ones that have no value.
+    /// Fills in what is not set from `ADIT_REASON`, `ADIT_COMMAND_DOCUMENT` and `ADIT_FRAME_SIZE`. An empty
+    /// variable counts as unset, since CI systems define the ones that have no value.
     pub fn or_from_env(self) -> Self {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         Self {
@@ -28,12 +30,36 @@ impl Settings {
             command_document: self
                 .command_document
                 .or_else(|| variable("ADIT_COMMAND_DOCUMENT")),
-            ..self
+            // What is no number fails the check of the range.
+            frame_size: (self.frame_size).or_else(|| {
+                variable("ADIT_FRAME_SIZE").map(|text| text.trim().parse().unwrap_or(0))
+            }),
         }
     }
 
-    /// Refuses a reason that AWS would refuse.
+    /// Refuses settings that cannot work.
     pub fn validate(&self) -> Result<()> {
+        self.validate_reason()?;
+        self.validate_frame_size()
+    }
+
+    /// Refuses a frame size below the proven one, or above the largest that `adit selftest` tries.
+    pub fn validate_frame_size(&self) -> Result<()> {
+        let allowed = MAX_PAYLOAD..=MAX_FRAME_SIZE;
+        if self.frame_size.is_none_or(|size| allowed.contains(&size)) {
+            return Ok(());
+        }
+        let error = Error::usage(format!(
+            "the frame size must be a number of bytes from {MAX_PAYLOAD} to {MAX_FRAME_SIZE}"
+        ));
+        if Self::default().or_from_env().frame_size == self.frame_size {
+            return Err(error.detail("It comes from ADIT_FRAME_SIZE."));
+        }
+        Err(error)
+    }
+
+    /// Refuses a reason that AWS would refuse.
+    pub fn validate_reason(&self) -> Result<()> {
         let Some(reason) = &self.reason else {
             return Ok(());
         };

@@ -1,14 +1,15 @@
 //! Where an upload's bytes come from.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use adit_core::{Error, Result};
 use bytes::Bytes;
+use tokio::io::AsyncRead;
 
-use super::local::{local_error, locally, sha256};
+use super::local::{hash, local_error, locally};
 
 /// The bytes of a file that is to be uploaded.
 #[derive(Clone)]
@@ -56,6 +57,14 @@ impl Content {
         })
     }
 
+    /// Takes a file on this computer that has been listed with this size.
+    pub(super) fn listed(path: &Path, size: u64) -> Self {
+        Self {
+            source: Source::Path(path.to_owned()),
+            size,
+        }
+    }
+
     pub(crate) fn file(file: std::fs::File, size: u64) -> Self {
         Self {
             source: Source::File(Arc::new(file)),
@@ -66,7 +75,18 @@ impl Content {
     /// Returns the SHA-256 of all of it.
     pub async fn sha256(&self) -> Result<String> {
         let content = self.clone();
-        locally(move || sha256(content.read(0, u64::MAX)?)).await
+        locally(move |stop| hash(content.read(0, content.size)?, stop).map(hex::encode)).await
+    }
+
+    /// Returns a reader of all of it, for a job's stdin.
+    pub(super) fn stream(self) -> io::Result<Box<dyn AsyncRead + Send + Unpin>> {
+        let mut file = match self.source {
+            Source::Bytes(bytes) => return Ok(Box::new(io::Cursor::new(bytes))),
+            Source::Path(path) => fs_err::File::open(path)?.into_parts().0,
+            Source::File(file) => file.try_clone()?,
+        };
+        file.rewind()?;
+        Ok(Box::new(tokio::fs::File::from_std(file)))
     }
 
     /// Returns a reader of up to `length` bytes from `offset` on.

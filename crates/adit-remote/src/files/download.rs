@@ -1,171 +1,200 @@
-//! Files from the instance.
+//! Files' content, on its way from the instance.
 
-use std::fs::Permissions;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use adit_core::{Error, Result};
-use tempfile::NamedTempFile;
+use adit_core::Result;
 
-use super::local::locally;
-use super::read::{DIGEST_LENGTH, changed, fetch, read_plain, verified};
-use super::transfer::{SMALL_FILE, batches, pieces};
-use super::{BLOCK, FileOp, RemotePath, Transfer, perform, sha256, workers};
-use crate::Host;
-use crate::runner::Lease;
+use super::compare::max_sums_output;
+use super::item::File;
+use super::local::{cannot, digest, hash, locally};
+use super::read::{changed, content_of, damaged, plain_read};
+use super::run::{MAX_GROWN_SMALL_FILE, Run};
+use super::step::unpack;
+use super::transfer::cut_range;
+use super::workers::Worker;
+use super::{
+    BLOCK, Content, Digest, Expected, FileOp, Packing, RemotePath, Step, name, write_locally,
+};
+use crate::posix::sums;
 
-const MAX_FILE: u64 = 1 << 40;
+/// After a piece that gzip did not shrink, so many travel plain, which spares the instance's processor.
+const PLAIN_PIECES: u32 = 16;
 
-/// A file to fetch, as the instance listed it.
-#[derive(Clone)]
-pub(super) struct Download {
-    pub source: RemotePath,
-    pub destination: PathBuf,
-    pub size: u64,
-    pub mode: u32,
-}
-
-/// Fetches files. The destinations' directories must exist.
-pub(super) async fn download(host: &Host, files: Vec<Download>, transfer: &Transfer) -> Result<()> {
-    let bytes = |files: &[Download]| {
-        files
-            .iter()
-            .map(|file| file.size)
-            .fold(0, u64::saturating_add)
-    };
-    transfer.expect(bytes(&files));
-    let (small, large): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.size <= SMALL_FILE);
-    if !small.is_empty() {
-        let sessions = transfer.sessions_for(bytes(&small));
-        let batches = batches(small, |file| file.size);
-        let work = |lease, batch| get_batch(lease, batch, transfer);
-        workers::share(host, Lease::new(host).await?, sessions, batches, work).await?;
+/// Fetches small files, which come back to back after their sums.
+///
+/// One that is not as it was listed throws that out of step. It is fetched alone, and the rest again.
+pub(super) async fn fetch_batch(
+    run: &Run<'_>,
+    mut worker: Worker<'_>,
+    batch: Vec<File>,
+) -> Result<()> {
+    let packing = run.workers.packing;
+    let bytes = batch.iter().map(|file| file.size).sum();
+    let mut rest = VecDeque::from(batch);
+    while !rest.is_empty() {
+        if rest.len() > 1 {
+            rest = fetch_in_step(run, &mut worker, rest).await?;
+        }
+        if let Some(file) = rest.pop_front() {
+            let source = RemotePath::derived(&file.source);
+            let (operation, max_output) = plain_read(&source, MAX_GROWN_SMALL_FILE, packing);
+            let printed = worker.exchange(operation, &[], max_output).await?;
+            let content = content_of(printed, packing, &source, MAX_GROWN_SMALL_FILE).await?;
+            locally(move |_| write_locally::small_files(&[(file, content)])).await?;
+        }
     }
-    for file in large {
-        Box::pin(get_in_pieces(host, file, transfer)).await?;
-    }
+    run.workers.transfer.advance(bytes);
     Ok(())
 }
 
-/// Fetches small files, which come back to back, each with its digest. One whose size is not as
-/// listed throws that out of step, and from there on they are fetched singly.
-async fn get_batch(mut lease: Lease, batch: Vec<Download>, transfer: &Transfer) -> Result<Lease> {
-    let mut stream = Vec::new();
-    if batch.len() > 1 {
-        let expected: u64 = batch
-            .iter()
-            .map(|file| file.size + DIGEST_LENGTH as u64)
-            .sum();
-        let paths = batch.iter().map(|file| file.source.clone()).collect();
-        let operation = |packing| FileOp::ReadMany { paths, packing };
-        stream = fetch(&mut lease, operation, expected + SMALL_FILE).await?;
-    }
-    let mut rest = &stream[..];
-    for file in batch {
-        let length = usize::try_from(file.size).unwrap_or(0) + DIGEST_LENGTH;
-        let content = match rest.split_off(..length).and_then(verified) {
-            Some(content) => content.to_vec(),
-            None => read_plain(&mut lease, &file.source, 16 * SMALL_FILE).await?,
-        };
-        transfer.advance(file.size);
-        locally(move || {
-            let mut temporary = temporary_beside(&file.destination)?;
-            temporary.write_all(&content)?;
-            put_in_place(temporary, &file)
-        })
-        .await?;
-    }
-    Ok(lease)
+/// Fetches and writes files up to the first that is not as listed, and returns those that are left.
+async fn fetch_in_step(
+    run: &Run<'_>,
+    worker: &mut Worker<'_>,
+    mut files: VecDeque<File>,
+) -> Result<VecDeque<File>> {
+    let packing = run.workers.packing;
+    let expected = unknown_sums(&files);
+    let paths: Vec<&[u8]> = expected.iter().map(|(path, _)| *path).collect();
+    let mut steps = run.workers.steps();
+    steps.push(Step::Hash(&expected));
+    steps.push(Step::Print(&paths));
+    let summary = format!("read {}", name::several(paths[0], paths.len()));
+    let bytes: u64 = files.iter().map(|file| file.size).sum();
+    let limit = max_sums_output(&expected) + bytes + MAX_GROWN_SMALL_FILE;
+    let script = steps.finish_printing(summary, 0, packing);
+    let printed = worker.run(script, limit).await?;
+
+    let split = move |_: &_| {
+        let mut stream = unpack(printed, packing, limit);
+        let mut arrived = Vec::new();
+        for sum in sums::read(&mut stream, &unknown_sums(&files))? {
+            let size = files.front().map_or(0, |file| file.size);
+            let mut content = Vec::with_capacity(size.try_into().unwrap_or(0));
+            stream.by_ref().take(size).read_to_end(&mut content)?;
+            if sum != Some(digest(&content)) {
+                break;
+            }
+            arrived.extend(files.pop_front().map(|file| (file, content)));
+        }
+        Ok((arrived, files))
+    };
+    let (arrived, rest) = locally(split).await.map_err(damaged)?;
+    locally(move |_| write_locally::small_files(&arrived)).await?;
+    Ok(rest)
 }
 
-async fn get_in_pieces(host: &Host, file: Download, transfer: &Transfer) -> Result<()> {
-    if file.size > MAX_FILE {
-        return Err(Error::failed(format!(
-            "{} is larger than 1 TiB",
-            file.source
-        )));
-    }
-    let destination = file.destination.clone();
-    let temporary = Arc::new(locally(move || temporary_beside(&destination)).await?);
-    let sessions = transfer.sessions_for(file.size);
-    let work =
-        |lease, piece| get_piece(lease, &file.source, piece, Arc::clone(&temporary), transfer);
-    workers::share(
-        host,
-        Lease::new(host).await?,
-        sessions,
-        pieces(file.size),
-        work,
-    )
-    .await?;
-
-    let written = Arc::clone(&temporary);
-    let (theirs, ours) = tokio::join!(
-        perform(host, FileOp::Hash(file.source.clone())),
-        locally(move || sha256(written.reopen()?))
-    );
-    if !theirs?.starts_with(ours?.as_bytes()) {
-        return Err(changed(&file.source));
-    }
-    locally(move || {
-        let temporary = Arc::into_inner(temporary).ok_or(io::ErrorKind::ResourceBusy)?;
-        put_in_place(temporary, &file)
-    })
-    .await
+fn unknown_sums(files: &VecDeque<File>) -> Vec<Expected<'_>> {
+    files.iter().map(|file| (&file.source[..], None)).collect()
 }
 
-async fn get_piece(
-    mut lease: Lease,
-    source: &RemotePath,
-    (offset, length): (u64, u64),
-    file: Arc<NamedTempFile>,
-    transfer: &Transfer,
-) -> Result<Lease> {
-    let operation = |packing| FileOp::ReadRange {
+/// A large file that is arriving.
+struct Arrival {
+    file: Arc<File>,
+    path: Vec<u8>,
+    handle: std::fs::File,
+    /// How many more pieces are not to be packed.
+    plain_pieces: AtomicU32,
+}
+
+/// Fetches a large file in pieces, checks it, and puts it in place.
+pub(super) async fn fetch_large(run: &Run<'_>, file: Arc<File>) -> Result<()> {
+    let path = file.written_path();
+    let begin = move |stop: &_| {
+        Ok(Arc::new(Arrival {
+            handle: write_locally::begin(&file, &path, stop)?,
+            file,
+            path,
+            plain_pieces: AtomicU32::new(0),
+        }))
+    };
+    let arrival = locally(begin).await?;
+    let file = &*arrival.file;
+    run.begin_partial(file, &arrival.path);
+
+    let work = |worker, range| fetch_piece(run, worker, Arc::clone(&arrival), range);
+    let pieces = run.workers.share(file.ranges(), cut_range, work);
+    let ((), (their_sum, size_now)) = tokio::try_join!(pieces, hash_source(run, file))?;
+
+    let whole = Arc::clone(&arrival);
+    let is_in_place = locally(move |stop| {
+        let content = Content::file(whole.handle.try_clone()?, whole.file.size);
+        if Some(hash(content.read(0, u64::MAX)?, stop)?) != their_sum {
+            return Ok(false);
+        }
+        write_locally::finish(&whole.file, &whole.path, &whole.handle).map(|()| true)
+    });
+    if !is_in_place.await? {
+        return Err(changed(&RemotePath::derived(&file.source)));
+    }
+    run.end_partial(&arrival.path);
+    run.warn_if_grown(file, size_now);
+    Ok(())
+}
+
+/// Returns the sum of as much of the source as was listed, and its size by now.
+async fn hash_source(run: &Run<'_>, file: &File) -> Result<(Option<Digest>, u64)> {
+    let mut steps = run.workers.steps();
+    steps.push(Step::HashStart(&file.source, file.size));
+    let script = steps.finish(format!("read {}", name::shown(&file.source)), file.size);
+    let printed = run.workers.run(script, 0).await?;
+    let text = String::from_utf8_lossy(&printed);
+    let size = text.lines().nth(1).and_then(|line| line.parse().ok());
+    Ok((sums::parse(&printed), size.unwrap_or(file.size)))
+}
+
+async fn fetch_piece(
+    run: &Run<'_>,
+    mut worker: Worker<'_>,
+    arrival: Arc<Arrival>,
+    range: Range<u64>,
+) -> Result<()> {
+    let plain_pieces = &arrival.plain_pieces;
+    let left = plain_pieces.load(Ordering::Relaxed);
+    plain_pieces.store(left.saturating_sub(1), Ordering::Relaxed);
+    let packing = match left {
+        0 => run.workers.packing,
+        _ => Packing::Plain,
+    };
+    let source = RemotePath::derived(&arrival.file.source);
+    let length = range.end - range.start;
+    let operation = FileOp::ReadRange {
         path: source.clone(),
-        offset,
-        length,
+        range: range.clone(),
         packing,
     };
-    let piece = fetch(&mut lease, operation, length + BLOCK).await?;
-    if piece.len() as u64 != length {
-        return Err(changed(source));
+    let printed = worker.exchange(operation, &[], length + BLOCK).await?;
+    if packing == Packing::Gzip && printed.len() as u64 > length / 20 * 19 {
+        plain_pieces.store(PLAIN_PIECES, Ordering::Relaxed);
     }
-    locally(move || {
-        let written = file.as_file().write_all_at(&piece, offset);
-        written.map_err(|error| named(file.path(), &error))
-    })
-    .await?;
-    transfer.advance(length);
-    Ok(lease)
+    let write = move |_: &_| {
+        let mut writer = WriteAt(&arrival.handle, range.start);
+        io::copy(&mut unpack(printed, packing, length), &mut writer)
+            .map_err(cannot("write", name::local(&arrival.file.destination)))
+    };
+    if locally(write).await? != length {
+        return Err(changed(&source));
+    }
+    run.workers.transfer.advance(length);
+    Ok(())
 }
 
-fn temporary_beside(destination: &Path) -> io::Result<NamedTempFile> {
-    let folder = destination
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    NamedTempFile::with_prefix_in(".adit-", folder)
-        .map_err(|error| named(destination, &error.kind().into()))
-}
+/// Writes at an offset of its own, so that several pieces can share one open file.
+struct WriteAt<'a>(&'a std::fs::File, u64);
 
-/// Gives the file its mode and name. A rename replaces a link that is in the way, and never writes through it.
-fn put_in_place(temporary: NamedTempFile, file: &Download) -> io::Result<()> {
-    temporary
-        .as_file()
-        .set_permissions(Permissions::from_mode(file.mode))?;
-    temporary
-        .persist(&file.destination)
-        .map(drop)
-        .map_err(|failure| named(&file.destination, &failure.error))
-}
+impl Write for WriteAt<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .write_at(bytes, self.1)
+            .inspect(|count| self.1 += *count as u64)
+    }
 
-fn named(path: &Path, error: &io::Error) -> io::Error {
-    io::Error::new(
-        error.kind(),
-        format!("cannot write {}: {error}", path.display()),
-    )
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -7,9 +7,40 @@ pub struct Entry {
     /// plain name, and every part but the last is a directory that came before.
     pub path: Vec<u8>,
     pub kind: Kind,
-    /// The permission bits that a copy keeps.
+    /// The permission bits, with the set-id and sticky bits.
     pub mode: u32,
     pub size: u64,
+    /// The user's number.
+    pub owner: u32,
+    /// The group's number.
+    pub group: u32,
+    /// When its content last changed, in Unix seconds.
+    pub modified: i64,
+}
+
+impl Entry {
+    /// Returns the entry of a file that has no path, owner or time.
+    pub(super) fn file(size: u64, mode: u32) -> Self {
+        Self {
+            path: Vec::new(),
+            kind: Kind::File,
+            mode,
+            size,
+            owner: 0,
+            group: 0,
+            modified: 0,
+        }
+    }
+
+    pub(super) fn is_directory(&self) -> bool {
+        self.kind == Kind::Directory
+    }
+
+    /// Returns the mode bits that a copy passes on. A file's set-id bits would grant another owner's
+    /// rights, while a directory's sticky and setgid bits protect what is in it.
+    pub(super) fn kept_mode(&self) -> u32 {
+        self.mode & if self.is_directory() { 0o3777 } else { 0o777 }
+    }
 }
 
 /// What sort of thing an [`Entry`] is.
@@ -24,13 +55,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Returns the mode bits that a copy keeps. A file's set-id bits would grant another owner's
-    /// rights, while a directory's sticky and setgid bits protect what is in it.
-    pub(crate) fn kept_bits(&self) -> u32 {
-        if *self == Self::Directory {
-            0o3777
-        } else {
-            0o777
+    /// Returns what messages call it.
+    pub(super) fn noun(&self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Directory => "directory",
+            Self::Link(_) => "link",
+            Self::Other => "device, socket or pipe",
         }
     }
 }

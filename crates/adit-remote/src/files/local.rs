@@ -1,46 +1,91 @@
-//! Work on this computer's files.
+//! Reading this computer's files.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use adit_core::{Error, Result};
 use aws_lc_rs::digest::{Context, SHA256};
+use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
-use super::{Entry, Kind};
+use super::{Entry, Exclude, Kind};
+
+/// A SHA-256.
+pub(crate) type Digest = [u8; 32];
 
 /// Returns the SHA-256 of `content` in hexadecimal.
-pub fn sha256(mut content: impl Read) -> io::Result<String> {
+pub fn sha256(content: impl Read) -> io::Result<String> {
+    hash(content, &Stop::default()).map(hex::encode)
+}
+
+/// Returns the SHA-256 of bytes in memory.
+pub(crate) fn digest(bytes: &[u8]) -> Digest {
     let mut context = Context::new(&SHA256);
-    let mut buffer = vec![0; 256 << 10];
+    context.update(bytes);
+    finish(context)
+}
+
+/// Returns the SHA-256 of all that `content` gives.
+pub(super) fn hash(mut content: impl Read, stop: &Stop) -> io::Result<Digest> {
+    let mut context = Context::new(&SHA256);
+    let mut buffer = vec![0; 32 << 10];
     loop {
+        stop.check()?;
         match content.read(&mut buffer)? {
-            0 => return Ok(hex::encode(context.finish())),
+            0 => return Ok(finish(context)),
             count => context.update(&buffer[..count]),
         }
     }
 }
 
-/// Lists `root` as [`super::list`] would on an instance, with each directory just before its content.
+fn finish(context: Context) -> Digest {
+    let mut digest = Digest::default();
+    digest.copy_from_slice(context.finish().as_ref());
+    digest
+}
+
+/// Lists `root` as an instance would, with each directory just before its content.
 pub(crate) fn walk(root: &Path, recursive: bool) -> io::Result<Vec<Entry>> {
+    walk_short_of(&Exclude::default(), root, recursive, &Stop::default())
+}
+
+/// Like [`walk`], but an excluded directory is listed without its content.
+pub(super) fn walk_short_of(
+    exclude: &Exclude,
+    root: &Path,
+    recursive: bool,
+    stop: &Stop,
+) -> io::Result<Vec<Entry>> {
     // The root is the user's own choice, so a link there is followed.
     let metadata = fs_err::metadata(root)?;
-    let mut entries = vec![entry(root, Path::new(""), &metadata)?];
+    let mut entries = vec![entry(root, b"", &metadata)?];
     if !recursive || !metadata.is_dir() {
         return Ok(entries);
     }
-    for found in WalkDir::new(root).min_depth(1) {
+    let mut walker = WalkDir::new(root).min_depth(1).into_iter();
+    while let Some(found) = walker.next() {
+        stop.check()?;
         let path = found?.into_path();
         let relative = path.strip_prefix(root).map_err(io::Error::other)?;
-        entries.push(entry(&path, relative, &fs_err::symlink_metadata(&path)?)?);
+        let relative = relative.as_os_str().as_bytes();
+        let metadata = fs_err::symlink_metadata(&path)?;
+        if metadata.is_dir() && exclude.matches(relative, true) {
+            walker.skip_current_dir();
+        }
+        entries.push(entry(&path, relative, &metadata)?);
     }
     Ok(entries)
 }
 
-fn entry(path: &Path, relative: &Path, metadata: &std::fs::Metadata) -> io::Result<Entry> {
+/// Returns the entry of what is at `path`, under the name `listed_as`.
+pub(super) fn entry(
+    path: &Path,
+    listed_as: &[u8],
+    metadata: &std::fs::Metadata,
+) -> io::Result<Entry> {
     let kind = if metadata.is_file() {
         Kind::File
     } else if metadata.is_dir() {
@@ -51,10 +96,13 @@ fn entry(path: &Path, relative: &Path, metadata: &std::fs::Metadata) -> io::Resu
         Kind::Other
     };
     Ok(Entry {
-        path: relative.as_os_str().as_bytes().to_vec(),
-        mode: metadata.permissions().mode() & kind.kept_bits(),
+        path: listed_as.to_vec(),
         kind,
+        mode: metadata.mode() & 0o7777,
         size: metadata.len(),
+        owner: metadata.uid(),
+        group: metadata.gid(),
+        modified: metadata.mtime(),
     })
 }
 
@@ -67,11 +115,29 @@ pub(crate) fn under(root: &Path, relative: &[u8]) -> PathBuf {
     }
 }
 
-/// Does blocking work on another thread. Its errors must name their path, as those of `fs_err` do.
+/// Tells long work on another thread that nobody waits for it any more.
+#[derive(Default)]
+pub(super) struct Stop(CancellationToken);
+
+impl Stop {
+    /// Fails if the work should end.
+    pub fn check(&self) -> io::Result<()> {
+        if self.0.is_cancelled() {
+            return Err(io::Error::other("interrupted"));
+        }
+        Ok(())
+    }
+}
+
+/// Does blocking work on another thread, and tells it to stop if this is dropped.
+///
+/// Its errors must name their path, as those of `fs_err` do.
 pub(super) async fn locally<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&Stop) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
+    let stop = Stop::default();
+    let _when_dropped = stop.0.clone().drop_guard();
+    tokio::task::spawn_blocking(move || work(&stop))
         .await
         .unwrap_or_else(|error| Err(error.into()))
         .map_err(|error| local_error(&error))
@@ -79,4 +145,21 @@ pub(super) async fn locally<T: Send + 'static>(
 
 pub(super) fn local_error(error: &io::Error) -> Error {
     Error::failed(adit_core::chain(error))
+}
+
+/// Returns `None` where there is nothing at a path. Any other error stays one.
+pub(super) fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match outcome {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Returns a function that puts what was being done with a path in front of an error.
+pub(super) fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        let text = format!("cannot {verb} {}: {error}", path.display());
+        io::Error::new(error.kind(), text)
+    }
 }

@@ -1,39 +1,58 @@
 //! Files to and from an instance, carried by the runner.
 //!
-//! A file is written beside its destination, checked by SHA-256 and only then moved into place, so
-//! a failed copy leaves the old one whole.
+//! A copy ([`send`], [`receive`]) surveys both sides, plans, compares content by SHA-256, and sends
+//! what differs over several sessions. A file is written beside its destination, checked, flushed and
+//! only then moved into place, so a failed copy leaves the old one whole. `sync.rs` is the place to start.
 
+mod compare;
 mod content;
+mod copy;
 mod download;
 mod entry;
+mod exclude;
+mod item;
 mod local;
+mod name;
 mod op;
+mod options;
 mod path;
 mod perform;
+mod plan;
 mod read;
+mod run;
+mod single;
+mod step;
+mod streams;
+mod survey;
+mod sync;
 mod transfer;
-mod tree;
 mod upload;
 mod workers;
+mod write_locally;
 
-use adit_core::{Cause, Error, Result};
+use adit_core::{Cause, Result};
 
 pub use self::content::Content;
+pub use self::copy::{copy_from, receive, send};
 pub use self::entry::{Entry, Kind};
+pub use self::exclude::Exclude;
+pub(crate) use self::exclude::Prune;
 pub use self::local::sha256;
-pub(crate) use self::local::{under, walk};
-pub(crate) use self::op::{Attributes, FileOp, Packing, Temporary, TreeStep};
+pub(crate) use self::local::{Digest, digest, under, walk};
+pub(crate) use self::op::{FileOp, Packing};
+pub use self::options::{Change, Mode, Modes, Options, Placement, Report, Verb};
 pub use self::path::RemotePath;
 use self::perform::{exchange, perform};
 pub use self::read::read;
+pub use self::single::{Upload, overwrite, upload};
+pub(crate) use self::step::{Action, Depth, Expected, Step};
+pub use self::streams::{STANDARD_STREAM, is_stdout};
+pub(crate) use self::survey::{Folder, MAX_LISTING_MIB, Survey, User};
+use self::survey::{Questions, Side};
 pub(crate) use self::transfer::BLOCK;
 pub use self::transfer::{DEFAULT_SESSIONS, Transfer};
-pub use self::tree::{copy_from, copy_to};
-pub use self::upload::{Mode, Upload, upload};
-use crate::runner::Lease;
-use crate::{Host, posix};
-
-const MAX_LISTING: u64 = 32 << 20;
+use self::workers::Workers;
+use crate::Host;
 
 /// Whether a file's content may show in anything derived from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,26 +85,14 @@ pub async fn make_directory(host: &Host, path: &RemotePath, mode: Option<u32>) -
 
 /// Returns what is at a path, through any link, or `None` if there is nothing.
 pub async fn inspect(host: &Host, path: &RemotePath) -> Result<Option<Entry>> {
-    let entries = unless_missing(listing(host, path, FileOp::Inspect).await)?;
-    Ok(entries.and_then(|entries| entries.into_iter().next()))
-}
-
-/// Returns the path and all that is under it. Links under it are not followed.
-pub async fn list(host: &Host, path: &RemotePath) -> Result<Vec<Entry>> {
-    listing(host, path, FileOp::List).await
-}
-
-async fn listing(
-    host: &Host,
-    path: &RemotePath,
-    operation: fn(RemotePath) -> FileOp,
-) -> Result<Vec<Entry>> {
-    let mut lease = Lease::new(host).await?;
-    let printed = exchange(&mut lease, operation(path.clone()), &[], MAX_LISTING).await?;
-    posix::listing::parse(&printed).ok_or_else(|| {
-        Error::failed(format!("the instance's listing of {path} is not valid"))
-            .detail("It is damaged, or names a path outside that directory.")
-    })
+    let transfer = Transfer::new(1);
+    let workers = Workers::new(host, &transfer).await?;
+    let questions = Questions {
+        listings: vec![(name::normal(path.as_bytes()), Depth::Itself)],
+        ..Questions::default()
+    };
+    let survey = questions.ask(Side::Instance, &workers).await?;
+    Ok(survey.listings.into_iter().flatten().next())
 }
 
 fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use adit_core::{Error, Result, text};
+use adit_core::{Error, Result};
+
+use super::name;
 
 /// A path on an instance. It starts with `/`, or with `./` for the user's home, so that it cannot pass for an option.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +25,11 @@ impl RemotePath {
             [b'/', ..] | [b'.', b'/', ..] => path.to_vec(),
             _ => [b"./", path].concat(),
         }))
+    }
+
+    /// Takes a path that a copy has made from one that was checked.
+    pub(super) fn derived(path: &[u8]) -> Self {
+        Self(path.to_vec())
     }
 
     /// Returns the path as the instance is given it.
@@ -46,10 +53,7 @@ impl RemotePath {
 
     /// Returns its last part, or `None` for a path that ends in `.` or `..`, or is the root.
     pub fn name(&self) -> Option<&[u8]> {
-        self.0
-            .rsplit(|&byte| byte == b'/')
-            .find(|part| !part.is_empty())
-            .filter(|name| !matches!(*name, b"." | b".."))
+        Some(name::of_source(&self.0)).filter(|name| !name.is_empty())
     }
 
     /// Returns whether it is relative to the user's home.
@@ -65,8 +69,6 @@ impl RemotePath {
 
 impl fmt::Display for RemotePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::printable(&String::from_utf8_lossy(
-            self.0.strip_prefix(b"./").unwrap_or(&self.0),
-        )))
+        f.write_str(&name::shown(&self.0))
     }
 }

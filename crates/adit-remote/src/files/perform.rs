@@ -1,20 +1,23 @@
 //! Running a [`FileOp`] as a job, and explaining its failure.
 
 use std::future::pending;
-use std::io::Cursor;
-use std::pin::pin;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use adit_core::{Cause, Error, ErrorKind, Masker, Result};
+use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::FileOp;
+use super::{FileOp, Packing};
 use crate::posix::MISSING_STATUS;
 use crate::runner::Lease;
 use crate::{Capture, Command, Host, Streams};
 
-/// No job moves more than a few megabytes or hashes more than one file, so only a hung disk or
-/// mount takes this long.
+/// No job moves more than a few megabytes, so only a hung disk or mount takes this long.
 const TIMEOUT: Duration = Duration::from_mins(30);
+/// A job that hashes or copies files on the instance gets a further second for so many bytes.
+const MIN_DISK_SPEED: u64 = 5 << 20;
 /// What any operation may print beyond the content that is expected of it.
 const SMALL_OUTPUT: usize = 4096;
 
@@ -30,35 +33,104 @@ pub(super) async fn exchange(
     mut input: &[u8],
     max_output: u64,
 ) -> Result<Vec<u8>> {
+    let outcome = attempt(lease, operation, &mut input, max_output).await;
+    outcome.map_err(Failure::into_error)
+}
+
+/// Why an operation has failed.
+pub(super) enum Failure {
+    /// Its session was lost, and another might succeed.
+    Lost(Error),
+    Final(Error),
+}
+
+impl Failure {
+    pub fn into_error(self) -> Error {
+        let (Self::Lost(error) | Self::Final(error)) = self;
+        error
+    }
+}
+
+/// Like [`exchange`], but tells a lost session from other failures.
+pub(super) async fn attempt(
+    lease: &mut Lease,
+    operation: FileOp,
+    stdin: &mut (dyn AsyncRead + Send + Unpin),
+    max_output: u64,
+) -> Result<Vec<u8>, Failure> {
     let doing = format!("cannot {operation}");
-    let command = Command::file(operation).timeout(Some(TIMEOUT));
-    let capacity = usize::try_from(max_output).unwrap_or(usize::MAX);
-    let capacity = capacity.saturating_add(SMALL_OUTPUT);
-    // Zeroed memory costs nothing until it is written, and a full slice refuses more.
-    let mut output = vec![0; capacity];
-    let mut stdout = Cursor::new(&mut output[..]);
+    let timeout = match operation {
+        FileOp::Steps { weight, .. } => {
+            Some(TIMEOUT + Duration::from_secs(weight / MIN_DISK_SPEED))
+        }
+        // Its input may be of any length.
+        FileOp::Pour(_) => None,
+        _ => Some(TIMEOUT),
+    };
+    let command = Command::file(operation).timeout(timeout);
+    let mut stdout = Bounded {
+        bytes: Vec::new(),
+        limit: usize::try_from(max_output + SMALL_OUTPUT as u64).unwrap_or(usize::MAX),
+        is_exceeded: false,
+    };
     let mut stderr = Capture::new(SMALL_OUTPUT, &Masker::default());
     let streams = Streams {
-        stdin: &mut input,
+        stdin,
         stdout: &mut stdout,
         stderr: &mut stderr,
     };
     let status = lease.run(&command, streams, pin!(pending())).await;
-    let length = usize::try_from(stdout.position()).unwrap_or(usize::MAX);
-    let said = stderr.finish().last_lines(5);
     let error = match status {
-        _ if length == capacity => Error::failed("it is larger than expected or allowed"),
-        // A pipeline's status is only its last part's, so a complaint counts as a failure too.
-        Ok(0) if said.is_empty() => {
-            output.truncate(length);
-            return Ok(output);
-        }
+        _ if stdout.is_exceeded => Error::failed("it is larger than expected or allowed"),
+        Ok(0) => return Ok(stdout.bytes),
         Ok(MISSING_STATUS) => Error::new(ErrorKind::NotFound, "there is no such file or directory")
             .with_cause(Cause::NoSuchFile),
-        Ok(status) => explain(status, &said),
+        Ok(status) => explain(status, &stderr.finish().last_lines(5)),
+        Err(error) if matches!(error.kind(), ErrorKind::Failed | ErrorKind::Unreachable) => {
+            return Err(Failure::Lost(error.context(doing)));
+        }
         Err(error) => error,
     };
-    Err(error.context(doing))
+    Err(Failure::Final(error.context(doing)))
+}
+
+/// Returns how data should travel to and from this runner.
+pub(super) fn packing_of(lease: &Lease) -> Packing {
+    if lease.has_gzip() {
+        Packing::Gzip
+    } else {
+        Packing::Plain
+    }
+}
+
+/// Output in memory, which refuses more than `limit` bytes.
+struct Bounded {
+    bytes: Vec<u8>,
+    limit: usize,
+    is_exceeded: bool,
+}
+
+impl AsyncWrite for Bounded {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.is_exceeded |= self.bytes.len() + bytes.len() > self.limit;
+        if self.is_exceeded {
+            return Poll::Ready(Err(io::ErrorKind::FileTooLarge.into()));
+        }
+        self.bytes.extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
 }
 
 /// Makes an error of what the instance's tools `said`.
@@ -73,6 +145,8 @@ fn explain(status: u8, said: &str) -> Error {
         error.hint("To act as another user, put root@ before the target.")
     } else if said.contains("No space left") || said.contains("quota exceeded") {
         error.hint("Free some space on the instance. The new file is written beside the old one.")
+    } else if said.contains("which is the limit") && said.contains("names") {
+        error.hint("Copy its directories one at a time, or leave some out with --exclude.")
     } else {
         error
     }

@@ -5,15 +5,16 @@ use std::io::Read;
 use adit_core::{Cause, Error, Result};
 use aws_lc_rs::cipher::{AES_256, DecryptionContext, PaddedBlockDecryptingKey, UnboundCipherKey};
 use aws_lc_rs::digest::{SHA256, digest};
-use flate2::read::GzDecoder;
 
 use super::local::locally;
+use super::perform::packing_of;
+use super::step::unpack;
 use super::{FileOp, Packing, RemotePath, Secrecy, exchange, sha256};
 use crate::Host;
 use crate::runner::Lease;
 
 /// The length of the SHA-256 that follows each file.
-pub(super) const DIGEST_LENGTH: usize = 64;
+const DIGEST_LENGTH: usize = 64;
 
 /// Reads a whole file of at most `limit` bytes, which is given the rest of the host's wait to appear.
 ///
@@ -37,20 +38,36 @@ pub async fn read(host: &Host, path: &RemotePath, limit: u64, secrecy: Secrecy) 
     }
 }
 
-pub(super) async fn read_plain(
-    lease: &mut Lease,
-    path: &RemotePath,
-    limit: u64,
-) -> Result<Vec<u8>> {
-    let operation = |packing| FileOp::Read {
+async fn read_plain(lease: &mut Lease, path: &RemotePath, limit: u64) -> Result<Vec<u8>> {
+    let packing = packing_of(lease);
+    let (operation, max_output) = plain_read(path, limit, packing);
+    let printed = exchange(lease, operation, &[], max_output).await?;
+    content_of(printed, packing, path, limit).await
+}
+
+/// Returns the operation that reads a file of at most `limit` bytes, and the most that it prints.
+pub(super) fn plain_read(path: &RemotePath, limit: u64, packing: Packing) -> (FileOp, u64) {
+    let operation = FileOp::Read {
         path: path.clone(),
         limit,
         packing,
     };
-    let stream = fetch(lease, operation, limit + DIGEST_LENGTH as u64).await?;
-    verified(&stream)
-        .map(<[u8]>::to_vec)
-        .ok_or_else(|| changed(path))
+    (operation, limit + limit / 100)
+}
+
+/// Returns the content in what a [`plain_read`] has printed.
+pub(super) async fn content_of(
+    printed: Vec<u8>,
+    packing: Packing,
+    path: &RemotePath,
+    limit: u64,
+) -> Result<Vec<u8>> {
+    let content = locally(move |_| {
+        let mut stream = Vec::new();
+        unpack(printed, packing, limit + DIGEST_LENGTH as u64).read_to_end(&mut stream)?;
+        Ok(verified(&stream).map(<[u8]>::to_vec))
+    });
+    content.await.map_err(damaged)?.ok_or_else(|| changed(path))
 }
 
 /// The digest that proves the content whole is inside the encryption.
@@ -65,35 +82,13 @@ async fn read_encrypted(lease: &mut Lease, path: &RemotePath, limit: u64) -> Res
     decrypt(sealed, &key).ok_or_else(|| changed(path))
 }
 
-/// Returns up to `limit` bytes of what an operation prints, which travel packed if the instance has gzip.
-pub(super) async fn fetch(
-    lease: &mut Lease,
-    operation: impl FnOnce(Packing) -> FileOp,
-    limit: u64,
-) -> Result<Vec<u8>> {
-    let packing = if lease.has_gzip() {
-        Packing::Gzip
-    } else {
-        Packing::Plain
-    };
-    let output = exchange(lease, operation(packing), &[], limit + limit / 100).await?;
-    if packing == Packing::Plain {
-        return Ok(output);
-    }
-    let unpack = move || {
-        let mut plain = Vec::new();
-        GzDecoder::new(&output[..])
-            .take(limit)
-            .read_to_end(&mut plain)?;
-        Ok(plain)
-    };
-    locally(unpack)
-        .await
-        .map_err(|error| error.context("the instance's data is damaged"))
+/// Explains an error in unpacking what the instance has printed.
+pub(super) fn damaged(error: Error) -> Error {
+    error.context("the instance's data is damaged")
 }
 
 /// Returns the content before the digest that ends `stream`, if they match.
-pub(super) fn verified(stream: &[u8]) -> Option<&[u8]> {
+fn verified(stream: &[u8]) -> Option<&[u8]> {
     let (content, digest) = stream.split_last_chunk::<DIGEST_LENGTH>()?;
     (sha256(content).ok()?.as_bytes() == digest).then_some(content)
 }

@@ -1,19 +1,24 @@
 //! How a copy is divided, and how far it has come.
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// One session moves under 1 MB a second, so large copies use up to this many.
-pub const DEFAULT_SESSIONS: usize = 10;
+pub const DEFAULT_SESSIONS: usize = 12;
 /// Offsets are counted in these on the instance.
 pub(crate) const BLOCK: u64 = 64 << 10;
-/// Files up to this size travel whole, several to a job. Larger ones are cut into pieces.
-pub(super) const SMALL_FILE: u64 = 1 << 20;
-const MAX_FILES_IN_A_JOB: usize = 200;
+/// Files up to this size travel whole, many to a job. Larger ones are cut into pieces.
+pub(super) const SMALL_FILE: u64 = 512 << 10;
+/// What a small file costs beyond its content: its name, its sum, and the time to create it.
+pub(super) const FILE_OVERHEAD: u64 = 200;
+const MAX_FILES_IN_A_JOB: usize = 1000;
+const MAX_BYTES_IN_A_JOB: u64 = 1 << 20;
 
 /// A copy's limit on sessions, and its progress.
 #[derive(Debug)]
 pub struct Transfer {
-    max_sessions: usize,
+    pub(super) max_sessions: usize,
     total: AtomicU64,
     done: AtomicU64,
 }
@@ -28,7 +33,7 @@ impl Transfer {
         }
     }
 
-    /// Returns the bytes done, and the bytes in all.
+    /// Returns the bytes of content that have been sent, and those that are to be sent in all.
     pub fn progress(&self) -> (u64, u64) {
         (
             self.done.load(Ordering::Relaxed),
@@ -36,19 +41,15 @@ impl Transfer {
         )
     }
 
+    /// Records that so many bytes are still to be sent.
     pub(super) fn expect(&self, bytes: u64) {
-        self.total.fetch_add(bytes, Ordering::Relaxed);
+        let (done, _) = self.progress();
+        self.total
+            .store(done.saturating_add(bytes), Ordering::Relaxed);
     }
 
     pub(super) fn advance(&self, bytes: u64) {
         self.done.fetch_add(bytes, Ordering::Relaxed);
-    }
-
-    /// Returns how many sessions are worth starting. One takes over a second to start, in which
-    /// another would have moved a megabyte.
-    pub(super) fn sessions_for(&self, bytes: u64) -> usize {
-        let megabytes = usize::try_from(bytes >> 20).unwrap_or(usize::MAX);
-        megabytes.clamp(1, self.max_sessions)
     }
 }
 
@@ -58,31 +59,30 @@ impl Default for Transfer {
     }
 }
 
-/// Cuts a file into offsets and lengths: large enough that starting a job costs little, and small
-/// enough that all sessions end together.
-pub(super) fn pieces(size: u64) -> Vec<(u64, u64)> {
-    let length = (size / 64).clamp(8 * BLOCK, 32 * BLOCK) / BLOCK * BLOCK;
-    let offsets = (0..size.div_ceil(length)).map(|index| index * length);
-    offsets
-        .map(|offset| (offset, length.min(size - offset)))
-        .collect()
+/// Takes at most `size` bytes, which is a whole number of blocks, off the first of the ranges.
+pub(super) fn cut_range(ranges: &mut VecDeque<Range<u64>>, size: u64) -> (Range<u64>, u64) {
+    let whole = ranges.pop_front().unwrap_or_default();
+    let end = whole.end.min(whole.start + size);
+    if end < whole.end {
+        ranges.push_front(end..whole.end);
+    }
+    (whole.start..end, end - whole.start)
 }
 
-/// Puts files in groups of at most [`SMALL_FILE`] bytes.
-pub(super) fn batches<T>(files: Vec<T>, size: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
-    let mut batches = Vec::<Vec<T>>::new();
-    let mut bytes = 0;
-    for file in files {
-        bytes += size(&file);
-        match batches.last_mut() {
-            Some(batch) if bytes <= SMALL_FILE && batch.len() < MAX_FILES_IN_A_JOB => {
-                batch.push(file)
-            }
-            _ => {
-                bytes = size(&file);
-                batches.push(vec![file]);
-            }
-        }
+/// Takes small files of about `size` bytes in all, and returns them with what they cost.
+pub(super) fn cut_batch<T>(
+    files: &mut VecDeque<T>,
+    size: u64,
+    cost: impl Fn(&T) -> u64,
+) -> (Vec<T>, u64) {
+    let mut batch = Vec::new();
+    let mut total = 0;
+    while total < size.min(MAX_BYTES_IN_A_JOB)
+        && batch.len() < MAX_FILES_IN_A_JOB
+        && let Some(file) = files.pop_front()
+    {
+        total += cost(&file);
+        batch.push(file);
     }
-    batches
+    (batch, total)
 }

@@ -1,5 +1,6 @@
 //! The calls that differ between operating systems.
 
+pub(crate) mod files;
 pub(crate) mod peer;
 pub(crate) mod pty;
 

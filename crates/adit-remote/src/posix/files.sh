@@ -1,6 +1,10 @@
 # shellcheck shell=sh
-# What the instance does for a copy. adit sends these functions, followed by calls to them.
+# What the instance does with one file. adit sends these functions, followed by calls to them.
 # Every path starts with / or ./, so none can pass for an option.
+# The status 66 says that a path does not exist, or is no longer what the copy had found there.
+
+# Names are bytes, and the tools' messages are read below.
+export LC_ALL=C
 
 # The shell waits for its pipeline before this, which lets the pipeline tidy up.
 trap 'exit 143' TERM
@@ -14,102 +18,45 @@ need() {
     for tool; do command -v "$tool" >/dev/null || fail "the instance lacks $tool"; done
 }
 
-# locate PATH TAG: sets path, through any symbolic link, and temp beside it.
-locate() {
+# present PATH: fails if there is nothing, and ends the job if that cannot be told, as below a closed directory.
+present() {
+    [ ! -e "$1" ] || return 0
+    said=$(stat -L "$1" 2>&1 >/dev/null) && return
+    case $said in
+    *'No such file or directory' | *'Not a directory' | *'(os error 2)' | *'(os error 20)') return 1 ;;
+    *) fail "${said##*: }" ;;
+    esac
+}
+
+# resolve PATH: sets path, through any symbolic link.
+resolve() {
     path=$1
-    if [ -L "$path" ]; then
-        path=$(readlink -f "$path" && echo .) || fail "$1 is a link that leads nowhere"
-        path=${path%?.}
-    fi
-    [ ! -e "$path" ] || [ -f "$path" ] || fail "$1 is not a regular file"
-    temp=${path%/*}/.adit-$2
+    [ -L "$path" ] || return 0
+    path=$(readlink -f "$path" && echo .) || fail "$1 is a link that leads nowhere"
+    path=${path%?.}
 }
 
-# begin PATH TAG: nobody else can read the file until it is whole.
-begin() {
-    locate "$1" "$2"
-    [ -d "${path%/*}/" ] || fail "there is no directory ${path%/*}"
-    [ -w "${path%/*}/" ] || fail "Permission denied: $(id -un) cannot write in ${path%/*}/"
-    (umask 077 && set -C && : >"$temp") || exit 1
-}
-
-# write DD_ARGUMENT...: keeps quiet about the records, and not about a full disk.
-write() {
-    said=$(dd of="$temp" conv=notrunc "$@" 2>&1) || fail "${said%%[0-9]+[0-9] records*}"
-}
-
-# finish SHA256 MODE OWNER GROUP: a MODE that starts with ? is only for a new file.
-finish() {
-    [ "$(sha256sum <"$temp")" = "$1  -" ] || fail "$path arrived damaged, or its source changed during the copy"
-    mode=${2#\?}
-    if [ -e "$path" ]; then
-        [ "$mode" = "$2" ] || mode=$(stat -c %a "$path")
-        chown "$(stat -c %u:%g "$path")" "$temp" 2>/dev/null
-    fi
-    [ -z "$3" ] || chown -- "$3" "$temp" || exit 1
-    [ -z "$4" ] || chgrp -- "$4" "$temp" || exit 1
-    chmod "$mode" "$temp" && mv -f "$temp" "$path" || exit 1
-}
-
-tidy_on_exit() {
-    temp=
-    trap '[ -z "$temp" ] || rm -f "$temp"' EXIT
-    trap 'exit 143' TERM
-}
-
-# put SIZE: fills the file that was begun with the next SIZE bytes of stdin.
-put() {
-    [ "$1" = 0 ] || write bs="$1" count=1 iflag=fullblock
-}
-
-# discard PATH TAG: removes the file that was begun.
-discard() {
-    locate "$1" "$2"
-    rm -f "$temp"
-}
-
+# packed COMMAND...: compresses what it prints, and keeps its status, which a pipeline alone would lose.
 # Higher levels cost the instance more time than they save the session.
-pack() {
-    gzip -3
+packed() {
+    { status=$({ { ("$@" 5>&- 6>&-); echo $? >&6; } | gzip -3 >&5 || echo 1 >&6; } 6>&1); } 5>&1
+    case $status in 0 | 66) return "$status" ;; *) return 1 ;; esac
 }
 
 unpack() {
     gzip -dc
 }
 
-# folder MODE PATH: prints + if it is new, and = if it was there.
-folder() {
-    [ ! -d "$2" ] || { printf '='; return; }
-    mkdir -m "$1" "$2" && printf + || exit 1
-}
-
 # remove PATH: the file that a write would replace.
 remove() {
-    [ -e "$1" ] || return 0
-    locate "$1" none
+    present "$1" || return 0
+    resolve "$1"
+    [ -f "$path" ] || fail "$1 is not a regular file"
     rm -f "$path"
 }
 
-# link TARGET PATH
-link() {
-    [ -L "$2" ] || [ ! -d "$2" ] || fail "$2 is a directory"
-    rm -f "$2" && ln -s -- "$1" "$2" || exit 1
-}
-
-# list PATH DEPTH: batches of "MODE SIZE" lines, a NUL, the names, and an empty name; then each link and its target.
-list() {
-    [ -e "$1" ] || exit 66
-    [ -d "$1" ] && [ "$2" = all ] || { stat -L -c '%f %s' "$1" && printf '\0.\0\0'; return; }
-    cd "$1" || exit 1
-    # shellcheck disable=SC2016
-    find . -exec sh -c 'stat -c "%f %s" "$@" && printf "%s\0" "" "$@" ""' sh {} + || exit 1
-    printf '\0'
-    # shellcheck disable=SC2016
-    find . -type l -exec sh -c 'for link; do printf "%s\0" "$link" && readlink -n "$link" && printf "\0"; done' sh {} +
-}
-
 readable() {
-    [ -e "$1" ] || exit 66
+    present "$1" || exit 66
     [ -f "$1" ] || fail "$1 is not a regular file"
     [ -r "$1" ] || fail "Permission denied: $(id -un) cannot read $1"
 }
@@ -136,22 +83,37 @@ get_encrypted() {
         fail 'openssl could not encrypt'
 }
 
-# get_range BLOCK_SIZE SKIP COUNT PATH
-get_range() {
-    dd bs="$1" skip="$2" count="$3" iflag=fullblock 2>/dev/null <"$4"
+# quiet_dd OPERAND...: keeps quiet about the records, and not about a full or broken disk.
+quiet_dd() {
+    { said=$(dd "$@" 2>&1 >&3); } 3>&1 && return
+    printf '%s\n' "$said" | while read -r line; do case $line in dd:*) printf '%s\n' "$line" ;; esac; done >&2
+    exit 1
 }
 
-digest() {
-    sha256sum <"$1"
+# get_range BLOCK_SIZE SKIP COUNT PATH
+get_range() {
+    readable "$4"
+    quiet_dd bs="$1" skip="$2" count="$3" iflag=fullblock <"$4"
+}
+
+# put_range BLOCK_SIZE SEEK PATH: writes stdin into a file that has been begun.
+put_range() {
+    [ -f "$3" ] && [ ! -L "$3" ] || exit 66
+    quiet_dd bs="$1" seek="$2" conv=notrunc of="$3"
+}
+
+# pour PATH: writes stdin to a device or a pipe.
+pour() {
+    cat >"$1"
 }
 
 # describe PATH: what would show a change.
 describe() {
-    readable "$1" && stat -L -c '%a %u %g' "$1" && digest "$1"
+    readable "$1" && stat -L -c '%a %u %g' "$1" && sha256sum <"$1"
 }
 
 # describe_secret PATH: the same, with nothing that depends on the content.
 describe_secret() {
-    [ -e "$1" ] || exit 66
+    present "$1" || exit 66
     TZ=UTC0 stat -L -c '%a %u %g %i %y' "$1"
 }

@@ -8,6 +8,8 @@ mod files;
 pub(crate) mod filesystem;
 pub(crate) mod listing;
 pub(crate) mod terminal;
+pub(crate) mod steps;
+pub(crate) mod sums;
 
 use adit_core::{Error, Result};
 

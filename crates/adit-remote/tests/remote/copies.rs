@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use adit_remote::files::{RemotePath, Transfer, copy_from, copy_to};
+use adit_remote::files::{Options, RemotePath, Transfer, copy_from, send};
 
 use crate::support::{Machine, Userland, noise, on_userlands};
 
@@ -12,9 +12,19 @@ use crate::support::{Machine, Userland, noise, on_userlands};
 async fn round_trip(machine: &Machine, name: &str) {
     let there = RemotePath::new(name).unwrap();
     let transfer = Transfer::default();
-    copy_to(&machine.host, &machine.local(name), &there, true, &transfer)
-        .await
-        .unwrap();
+    let options = Options {
+        recursive: true,
+        ..Options::default()
+    };
+    send(
+        &machine.host,
+        &[machine.local(name)],
+        &there,
+        &options,
+        &transfer,
+    )
+    .await
+    .unwrap();
     let back = machine.local("back");
     copy_from(&machine.host, &there, &back, true, &transfer)
         .await

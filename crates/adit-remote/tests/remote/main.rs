@@ -8,4 +8,5 @@ mod repeated_input;
 mod ssh;
 mod stopping;
 mod support;
+mod sync;
 mod tunnels;

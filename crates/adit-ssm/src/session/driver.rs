@@ -5,13 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use adit_core::{Error, ErrorKind, ExposeSecret, Result};
 use adit_remote::{Context, InstanceId};
-use adit_session::{Channel, Established, Event, MAX_PAYLOAD, Transmit};
+use adit_session::{Channel, Established, Event, Transmit};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_tungstenite::tungstenite::Message;
 use tracing::{Instrument, Span, field};
 
+use super::frame_size::StallWatch;
 use super::outage::{self, Outage};
 use super::socket::Socket;
 use super::{Health, Input, Output, Receiver, Sender, Session, StartRequest, Ticket};
@@ -45,6 +46,9 @@ pub(crate) struct Driver {
     /// only brake on an agent that has no send window.
     held: Option<Output>,
     wants_flush: bool,
+    /// `None` in a port session, where a destination that does not read looks just like a stall.
+    stall_watch: Option<StallWatch>,
+    stall: Option<Error>,
 }
 
 /// Why a socket is no longer used.
@@ -88,14 +92,15 @@ impl Driver {
             session_id: ticket.session_id.clone(),
             instance: request.instance.clone(),
             span,
-            channel: channel
-                .with_max_payload(sessions.settings().frame_size.unwrap_or(MAX_PAYLOAD)),
+            channel,
             inputs,
             outputs,
             health,
             socket: None,
             held: None,
             wants_flush: false,
+            stall_watch: None,
+            stall: None,
         };
         (session, driver)
     }
@@ -113,6 +118,9 @@ impl Driver {
                 end = Box::pin(self.drive(ticket)) => Some(end),
             };
             drop(outputs);
+            if end.is_some() && self.channel.oldest_if_large().is_some() {
+                self.sessions.frame_size().fall_back(&self.context);
+            }
             match &end {
                 Some(Ok(reason)) => tracing::debug!(reason, "the service has closed it"),
                 Some(Err(error)) => tracing::info!("failed: {error}"),
@@ -178,12 +186,18 @@ impl Driver {
     }
 
     async fn handle_events(&mut self) -> Result<Option<SocketEnd>> {
+        if let Some(stall) = self.stall.take() {
+            return Err(stall);
+        }
         while self.held.is_none()
             && let Some(event) = self.channel.poll_event()
         {
             match event {
                 Event::Established(established) => {
                     self.record(&established);
+                    if established.session_type != "Port" {
+                        self.stall_watch = Some(StallWatch::default());
+                    }
                     self.deliver(Output::Established(established));
                 }
                 Event::Data(data) => self.deliver(Output::Data(data)),
@@ -250,7 +264,12 @@ impl Driver {
                         tracing::debug!("dropped a frame: {error}");
                     }
                 }
-                None => self.channel.handle_pong(now()),
+                None => {
+                    self.channel.handle_pong(now());
+                    if let Some(watch) = &mut self.stall_watch {
+                        self.stall = watch.handle_pong(self.channel.oldest_if_large(), Instant::now()).err();
+                    }
+                }
             },
             Ok(room) = self.outputs.reserve(), if !is_reading => {
                 if let Some(output) = self.held.take() {
@@ -282,6 +301,8 @@ impl Driver {
             return false;
         };
         let now = now();
+        self.channel
+            .set_max_payload(self.sessions.frame_size().current());
         let has_room = loop {
             let Ok(room) = socket.outgoing.try_reserve() else {
                 break false;

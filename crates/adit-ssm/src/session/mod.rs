@@ -1,6 +1,7 @@
 //! One live session. It has a task of its own, which does its I/O and tells AWS when it is over.
 
 mod driver;
+mod frame_size;
 mod outage;
 mod pace;
 mod places;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::PollSender;
 
 pub(crate) use self::driver::Driver;
+pub(crate) use self::frame_size::FrameSize;
 pub(crate) use self::pace::{Pace, Slot};
 pub(crate) use self::places::{Place, Places, Purpose};
 

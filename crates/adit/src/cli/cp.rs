@@ -1,33 +1,69 @@
 //! `adit cp`.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, Result};
-use adit_remote::files::{self, DEFAULT_SESSIONS, RemotePath, Transfer};
+use adit_core::{Error, Result, text};
+use adit_remote::files::{
+    self, Change, DEFAULT_SESSIONS, Exclude, Modes, Options, Placement, RemotePath, Report,
+    Transfer, Verb,
+};
 use adit_remote::{Login, Wait};
 use adit_ssm::Account;
+use indicatif::HumanBytes;
+use serde::Serialize;
 
 use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
 use crate::console::Console;
 
-/// Copy a file or directory to or from an instance
+/// Copy files and directories to or from an instance, sending only what differs
 #[derive(clap::Args)]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "the switches are independent"
+)]
 pub struct Args {
-    /// A local path, or TARGET:PATH. A relative PATH starts in the user's home
-    source: OsString,
+    /// Local paths, - for stdin, or TARGET:PATH. A relative PATH starts in the user's home. DIRECTORY/. stands for a directory's content
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<OsString>,
 
-    /// The other of the two
+    /// A path on the other side, or - for stdout. A directory receives each source under its own name
     destination: OsString,
 
-    /// Copy a directory and all that is in it
+    /// Copy directories and all that is in them
     #[arg(short, long)]
     recursive: bool,
+
+    /// Give the copies their sources' modes and modification times
+    #[arg(short, long)]
+    preserve: bool,
+
+    /// Leave out what matches, and never delete it. As for rsync, a leading / anchors it at the source, and a trailing / means directories only. Repeatable
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Remove from each copied directory what its source lacks, once all else has arrived
+    #[arg(long, requires = "recursive")]
+    delete: bool,
+
+    /// List what would change, and change nothing
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+
+    /// Write into existing files, instead of renaming new ones over them
+    #[arg(long)]
+    inplace: bool,
+
+    /// Print what was changed as one JSON object
+    #[arg(long)]
+    json: bool,
 
     /// The most sessions that a large copy uses
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SESSIONS, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=16))]
@@ -37,52 +73,145 @@ pub struct Args {
     session: SessionArgs,
 }
 
+/// A copy's sources and its destination.
+enum Direction {
+    Up(Vec<PathBuf>, RemotePath),
+    Down(Vec<RemotePath>, PathBuf),
+}
+
 impl Args {
     pub async fn run(self, console: &Arc<Console>) -> Result<Exit> {
-        let (is_upload, (login, path)) =
-            match (remote_side(&self.source)?, remote_side(&self.destination)?) {
-                (None, Some(destination)) => (true, destination),
-                (Some(source), None) => (false, source),
-                _ => {
-                    return Err(Error::usage("exactly one side must be TARGET:PATH")
-                        .hint("Write a local name that holds a colon as ./NAME."));
-                }
-            };
+        let (login, direction) = self.direction()?;
+        let options = self.options()?;
+        if self.json && matches!(&direction, Direction::Down(_, path) if files::is_stdout(path)) {
+            return Err(Error::usage("--json cannot share stdout with a file"));
+        }
         let transfer = Transfer::new(self.sessions);
         let copy = async |account: &Account| {
-            let host = account
-                .remote()
-                .host(&login, Wait::new(self.session.wait))
-                .await?;
-            if is_upload {
-                files::copy_to(
-                    &host,
-                    Path::new(&self.source),
-                    &path,
-                    self.recursive,
-                    &transfer,
-                )
-                .await
-            } else {
-                files::copy_from(
-                    &host,
-                    &path,
-                    Path::new(&self.destination),
-                    self.recursive,
-                    &transfer,
-                )
-                .await
+            let wait = Wait::new(self.session.wait);
+            let host = account.remote().host(&login, wait).await?;
+            match &direction {
+                Direction::Up(sources, path) => {
+                    Box::pin(files::send(&host, sources, path, &options, &transfer)).await
+                }
+                Direction::Down(sources, path) => {
+                    Box::pin(files::receive(&host, sources, path, &options, &transfer)).await
+                }
             }
         };
+        // A bar would run through a file that is written to the same terminal.
+        let is_shown = io::stdout().is_terminal()
+            && matches!(&direction, Direction::Down(_, path) if files::is_stdout(path));
         let work = async |account: &Account| {
-            tokio::select! {
-                copied = copy(account) => copied.map(|()| Exit::Success),
-                never = show_progress(&transfer, console) => match never {},
-            }
+            let report = tokio::select! {
+                report = copy(account) => report?,
+                never = show_progress(&transfer, console), if !is_shown => match never {},
+            };
+            self.show(&report, console).map(|()| Exit::Success)
         };
         self.session
             .supervise(console, OnSignal::Interrupt, work)
             .await
+    }
+
+    fn direction(&self) -> Result<(Login, Direction)> {
+        let sources = self.sources.iter().map(|source| remote_side(source));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let (logins, paths): (Vec<Login>, Vec<RemotePath>) = sources.into_iter().flatten().unzip();
+        match remote_side(&self.destination)? {
+            Some((login, path)) if paths.is_empty() => {
+                let sources = self.sources.iter().map(PathBuf::from).collect();
+                Ok((login, Direction::Up(sources, path)))
+            }
+            None if paths.len() == self.sources.len() => {
+                if logins.iter().any(|login| *login != logins[0]) {
+                    return Err(Error::usage(
+                        "all sources must have the same target and user",
+                    ));
+                }
+                let destination = PathBuf::from(&self.destination);
+                Ok((logins[0].clone(), Direction::Down(paths, destination)))
+            }
+            _ => Err(Error::usage("exactly one side must be TARGET:PATH")
+                .hint("Write a local name that holds a colon as ./NAME.")),
+        }
+    }
+
+    fn options(&self) -> Result<Options> {
+        let mut options = Options {
+            recursive: self.recursive,
+            exclude: Exclude::new(&self.exclude)?,
+            delete: self.delete,
+            dry_run: self.dry_run,
+            ..Options::default()
+        };
+        if self.preserve {
+            options.modes = Modes::Preserve;
+        }
+        if self.inplace {
+            options.placement = Placement::InPlace;
+        }
+        Ok(options)
+    }
+
+    /// Prints the JSON or a dry run's changes, and on a terminal the closing line.
+    fn show(&self, report: &Report, console: &Console) -> Result<()> {
+        console.clear_progress();
+        let sent = report.count(Verb::Send);
+        let deleted = report.count(Verb::Delete);
+        if self.json {
+            return console.json(&Summary {
+                dry_run: self.dry_run,
+                sent,
+                skipped: report.skipped,
+                deleted,
+                bytes_sent: report.bytes,
+                changes: report.changes.iter().map(Line::new).collect(),
+            });
+        }
+        if self.dry_run {
+            for Line { action, path } in report.changes.iter().map(Line::new) {
+                let path = text::printable(&path).replace('\n', "\\n");
+                console.data(format!("{action} {path}"))?;
+            }
+        }
+        if io::stderr().is_terminal() {
+            console.note(format!(
+                "{}{sent} {} sent ({}), {} skipped, {deleted} deleted",
+                if self.dry_run { "dry run: " } else { "" },
+                if sent == 1 { "file" } else { "files" },
+                HumanBytes(report.bytes),
+                report.skipped
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// What `--json` prints.
+#[derive(Serialize)]
+struct Summary<'a> {
+    dry_run: bool,
+    sent: usize,
+    skipped: usize,
+    deleted: usize,
+    bytes_sent: u64,
+    changes: Vec<Line<'a>>,
+}
+
+/// One change, as it is shown.
+#[derive(Serialize)]
+struct Line<'a> {
+    action: &'static str,
+    path: Cow<'a, str>,
+}
+
+impl<'a> Line<'a> {
+    fn new(change: &'a Change) -> Self {
+        Self {
+            action: change.verb.name(),
+            path: String::from_utf8_lossy(&change.path),
+        }
     }
 }
 

@@ -26,6 +26,10 @@ pub struct SessionArgs {
     #[arg(long, value_name = "NAME")]
     command_document: Option<String>,
 
+    /// Upload in payloads of this size. More than 1024 is unproven on AWS: see what `adit selftest --measure` reports [default: ADIT_FRAME_SIZE, or 1024]
+    #[arg(long, value_name = "BYTES")]
+    frame_size: Option<usize>,
+
     #[command(flatten)]
     pub aws: AwsArgs,
 }
@@ -45,7 +49,7 @@ impl SessionArgs {
         let flags = Settings {
             reason: self.reason.clone(),
             command_document: self.command_document.clone(),
-            ..Settings::default()
+            frame_size: self.frame_size,
         };
         flags.or_from_env()
     }

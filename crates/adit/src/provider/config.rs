@@ -34,6 +34,8 @@ block! {
         reason: String [optional],
         /// The session document that commands and files go through. It must take a `command` parameter. Default `ADIT_COMMAND_DOCUMENT`, or else `AWS-StartInteractiveCommand`.
         command_document: String [optional],
+        /// The most bytes in one message to an instance, from 1024 to 65536. Larger ones upload faster, and are unproven on AWS: use no more than `adit selftest --measure` reports. Default `ADIT_FRAME_SIZE`, or else 1024.
+        frame_size: u32 [optional],
         assume_role: List<Role> [optional],
         assume_role_with_web_identity: List<WebIdentityRole> [optional],
         endpoints: List<Endpoints> [optional],
@@ -156,11 +158,12 @@ impl Config {
         let settings = Settings {
             reason: given(&self.reason),
             command_document: given(&self.command_document),
-            ..Settings::default()
+            frame_size: self.frame_size.known().map(|bytes| *bytes as usize),
         }
         .or_from_env();
         options.validate().diagnose()?;
-        settings.validate().at("reason")?;
+        settings.validate_reason().at("reason")?;
+        settings.validate_frame_size().at("frame_size")?;
         Ok((options, settings))
     }
 }

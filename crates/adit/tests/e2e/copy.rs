@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use adit_sandbox::Config;
 
 use crate::support::aws::{self, Userland, assert_nothing_left, noise, on_userlands};
 use crate::support::command::Signal;
 use crate::support::home::Home;
+use crate::support::terminal::Terminal;
 use crate::support::wait_until;
 
 /// Each path's mode, and its content or target.
@@ -47,7 +49,7 @@ fn only_new_directories_get_the_sources_mode() {
     let there = aws.instance(1).home();
     for (root, name, mode) in [
         (home.join("source"), "old", 0o700),
-        (home.join("source"), "new", 0o3775),
+        (home.join("source"), "new", 0o3700),
         (there.join("copy"), "old", 0o1777),
         (home.join("back"), "old", 0o750),
     ] {
@@ -66,8 +68,8 @@ fn only_new_directories_get_the_sources_mode() {
             .map(|(mode, _)| mode & 0o7777)
             .collect::<Vec<_>>()
     };
-    assert_eq!(modes(&there.join("copy")), [0o3775, 0o1777]);
-    assert_eq!(modes(&home.join("back")), [0o3775, 0o750]);
+    assert_eq!(modes(&there.join("copy")), [0o3700, 0o1777]);
+    assert_eq!(modes(&home.join("back")), [0o3700, 0o750]);
 }
 
 #[test]
@@ -163,9 +165,10 @@ fn each_mistake_is_named() {
         (
             ["folder/file", "web-1:no/such/file"],
             1,
-            "there is no directory ./no/such",
+            "there is no directory no/such",
         ),
-        (["folder/file", "web-1:pipe"], 1, "is not a regular file"),
+        (["web-1:pipe", "."], 1, "is not a regular file"),
+        (["-", "web-1:"], 2, "is a directory"),
         (
             ["web-1:/proc/version", "no/such/file"],
             1,
@@ -236,39 +239,176 @@ fn a_full_disk_is_named_and_leaves_the_old_file_whole() {
 }
 
 #[test]
-fn an_interrupted_or_broken_copy_leaves_the_old_file_and_no_other() {
+fn an_interrupted_copy_keeps_the_old_file_and_the_next_goes_on_through_lost_sessions() {
     let (home, aws) = aws::start();
     let (here, there) = (home.join("here"), aws.instance(1).home());
-    let files = |folder: &Path| fs::read_dir(folder).unwrap().count();
+    let content = noise(5_000_000);
+    let arrived = |folder: &Path| {
+        let files = snapshot(folder).into_values();
+        let bytes = files.flat_map(|(_, content)| content);
+        bytes.filter(|byte| *byte != 0).count()
+    };
     for (arguments, source, destination) in [
         (["here/file", "web-1:file"], &here, &there),
         (["web-1:file", "here/file"], &there, &here),
     ] {
-        for is_interrupt in [true, false] {
-            home.write(source.join("file"), noise(20_000_000));
-            home.write(destination.join("file"), "old");
-            let child = home.adit(["cp", "--sessions", "2"]).args(arguments).spawn();
-            wait_until("the copy is under way", || {
-                snapshot(destination)
-                    .values()
-                    .any(|(_, content)| content.len() > 100_000)
-            });
-            if is_interrupt {
-                child.signal(Signal::TERM)
-            } else {
-                aws.end_sessions()
-            }
-            child.wait().fails();
-            assert_eq!(
-                (
-                    files(destination),
-                    fs::read(destination.join("file")).unwrap()
-                ),
-                (1, b"old".to_vec())
-            );
-            assert_nothing_left(&home, &aws);
-        }
+        home.write(source.join("file"), &content);
+        home.write(destination.join("file"), "old");
+        let copy = || {
+            let command = home.adit(["cp", "--json", "--sessions", "2"]);
+            command.args(arguments).spawn()
+        };
+        let first = copy();
+        wait_until("a part has arrived", || arrived(destination) > 500_000);
+        first.signal(Signal::TERM);
+        first.wait().exits_with(143);
+        assert_eq!(fs::read(destination.join("file")).unwrap(), b"old");
+        assert_nothing_left(&home, &aws);
+
+        let before = arrived(destination);
+        let second = copy();
+        wait_until("more has arrived", || arrived(destination) > before);
+        aws.end_sessions();
+        let report = second.wait().succeeds().json();
+        assert!(
+            report["bytes_sent"].as_u64().unwrap() < 4_800_000,
+            "{report}"
+        );
+        assert!(fs::read(destination.join("file")).unwrap() == content);
+        assert_eq!(fs::read_dir(destination).unwrap().count(), 1);
+        assert_nothing_left(&home, &aws);
     }
+}
+
+#[test]
+fn a_signal_does_not_wait_for_the_source_to_be_hashed() {
+    let (home, aws) = aws::start();
+    let disk = fs::File::create(home.join("disk")).unwrap();
+    // It takes no room, and far longer to hash than any test may last.
+    disk.set_len(1 << 40).unwrap();
+    let copy = home
+        .adit(["cp", "--sessions", "1", "disk", "web-1:"])
+        .spawn();
+    let there = aws.instance(1).home();
+    wait_until("it has begun", || fs::read_dir(&there).unwrap().count() > 0);
+    copy.signal(Signal::INT);
+    copy.wait().exits_with(130);
+}
+
+#[test]
+fn stdin_and_stdout_are_ends_of_a_copy() {
+    let (home, aws) = aws::start();
+    let content = noise(700_000);
+    let upload = home.adit(["cp", "-", "web-1:file"]).stdin(content.clone());
+    upload.run().succeeds();
+    home.write(aws.instance(1).home().join("small"), "small\n");
+    let both = home.adit(["cp", "web-1:file", "web-1:small", "-"]).run();
+    assert!(both.succeeds().stdout == [&content[..], b"small\n"].concat());
+
+    // A link like /dev/stdout, which a fault here could not harm.
+    symlink("/proc/self/fd/1", home.join("stdout")).unwrap();
+    home.write("log", "earlier\n");
+    let script = r#""$0" cp web-1:small stdout >>log && "$0" cp web-1:small stdout | cat"#;
+    let shell = home
+        .command("sh")
+        .args(["-c", script, env!("CARGO_BIN_EXE_adit")]);
+    assert_eq!(shell.run().succeeds().stdout_text(), "small\n");
+    assert_eq!(fs::read(home.join("log")).unwrap(), b"earlier\nsmall\n");
+    assert!(home.join("stdout").is_symlink());
+}
+
+#[test]
+fn a_dry_run_the_json_and_the_closing_line_tell_the_same() {
+    let (home, aws) = aws::start();
+    let there = aws.instance(1).home().join("site");
+    for path in ["same", "new/file", "skip.log"] {
+        home.write(Path::new("site").join(path), "content");
+    }
+    for path in ["same", "stray", "kept.log"] {
+        home.write(there.join(path), "content");
+    }
+    let copy = |flags: &[&str]| {
+        let command = home.adit(["cp", "-r", "--delete", "--exclude", "*.log"]);
+        command.args(flags).args(["site", "web-1:"])
+    };
+    let changes = "create site/new\nsend site/new/file\ndelete site/stray\n";
+    assert_eq!(copy(&["--dry-run"]).run().succeeds().stdout_text(), changes);
+    let expected = serde_json::json!({
+        "dry_run": true, "sent": 1, "skipped": 1, "deleted": 1, "bytes_sent": 7,
+        "changes": [
+            {"action": "create", "path": "site/new"},
+            {"action": "send", "path": "site/new/file"},
+            {"action": "delete", "path": "site/stray"},
+        ],
+    });
+    assert_eq!(copy(&["-n", "--json"]).run().succeeds().json(), expected);
+
+    let terminal = Terminal::start(copy(&[]));
+    terminal.wait_for("1 file sent (7 B), 1 skipped, 1 deleted");
+    assert_eq!(terminal.finish(), Some(0));
+    let left: Vec<PathBuf> = snapshot(&there).into_keys().collect();
+    assert_eq!(
+        left,
+        ["kept.log", "new", "new/file", "same"].map(PathBuf::from)
+    );
+}
+
+#[test]
+fn a_download_obeys_the_umask_and_gets_into_closed_directories() {
+    let (home, aws) = aws::start();
+    let there = aws.instance(1).home();
+    let close = |path: PathBuf| fs::set_permissions(path, fs::Permissions::from_mode(0o555));
+    for path in ["tree/closed/new", "file", "fresh"] {
+        home.write(there.join(path), "new");
+    }
+    home.write("tree/closed/old", "old");
+    home.write("shut/file", "old");
+    close(home.join("tree/closed")).unwrap();
+    close(home.join("shut")).unwrap();
+    // In a namespace of its own, this user owns the files and is not root.
+    let script = r#"umask 077; "$0" cp -r web-1:tree web-1:fresh . && "$0" cp web-1:file shut"#;
+    let shell = home
+        .command("unshare")
+        .args(["--map-user=1000", "--map-group=1000"]);
+    let shell = shell.args(["sh", "-c", script, env!("CARGO_BIN_EXE_adit")]);
+    shell.run().succeeds();
+    let mode = |path| home.join(path).metadata().unwrap().permissions().mode() & 0o777;
+    let modes = ["fresh", "tree/closed", "tree/closed/new", "shut"].map(mode);
+    assert_eq!(modes, [0o600, 0o555, 0o600, 0o555]);
+    assert_eq!(fs::read(home.join("shut/file")).unwrap(), b"new");
+    home.command("chmod")
+        .args(["-R", "u+w", "tree", "shut"])
+        .run();
+}
+
+#[test]
+fn a_copy_falls_back_from_payloads_that_the_service_does_not_take() {
+    let (mut home, aws) = aws::start_with(Config {
+        max_payload: Some(4096),
+        ..Config::default()
+    });
+    home.set_env("ADIT_FRAME_SIZE", "32768");
+    let content = noise(500_000);
+    home.write("file", &content);
+    let copy = |name: &str, flags: &[&str]| {
+        let command = home.adit(["cp", "file", &format!("web-1:{name}")]);
+        let output = command.args(flags).deadline(Duration::from_mins(2)).run();
+        assert!(fs::read(aws.instance(1).home().join(name)).unwrap() == content);
+        output.succeeds()
+    };
+    let warning = "payloads of 32768 bytes, so adit goes on with 1024";
+    copy("taken", &["--frame-size", "4096"]).does_not_say("warning");
+    // The service lets the first such session stall, and ends the second.
+    copy("stalled", &[]).says(warning);
+    copy("ended", &[]).says(warning);
+
+    let wrong = home
+        .adit(["cp", "file", "web-1:"])
+        .env("ADIT_FRAME_SIZE", "32k");
+    wrong
+        .run()
+        .exits_with(2)
+        .says("It comes from ADIT_FRAME_SIZE");
 }
 
 mod soak {

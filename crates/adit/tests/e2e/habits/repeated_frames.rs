@@ -86,7 +86,7 @@ fn a_frame_that_is_repeated_while_the_runner_starts_does_no_harm() {
 }
 
 #[test]
-fn a_copy_is_whole_or_fails_loudly_and_keeps_the_old_file() {
+fn a_copy_is_sent_again_and_arrives_whole() {
     side_by_side([20_000, 100_000, 290_000], |after_bytes| {
         let (home, aws) = aws::start();
         let content = noise(300_000);
@@ -95,13 +95,8 @@ fn a_copy_is_whole_or_fails_loudly_and_keeps_the_old_file() {
         aws.repeat_frame(SessionKind::Terminal, after_bytes);
         let output = home.adit(["cp", "file", "web-1:file"]).deadline(HANG).run();
         assert_eq!(aws.repeated_frames(), 1, "{output}");
-        let copy = fs::read(there).unwrap();
-        if output.code() == Some(0) {
-            assert!(copy == content, "the copy is damaged");
-        } else {
-            assert!(copy == b"old" || copy == content, "the file is damaged");
-            output.fails().says("adit: error");
-        }
+        output.succeeds();
+        assert!(fs::read(there).unwrap() == content, "the copy is damaged");
         assert_nothing_left(&home, &aws);
     });
 }

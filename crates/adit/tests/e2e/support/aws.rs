@@ -38,7 +38,7 @@ impl Userland {
 
     pub fn start_without(self, missing: &[&str], config: Config) -> (Home, Sandbox) {
         const TOOLS: &str = "sh stty dd base64 cat id setsid sleep gzip sha256sum stat chmod chown chgrp mv rm mkdir ln find readlink \
-                             tee env seq wc head tr yes true false printf echo test ls touch od";
+                             tee env seq wc head tr yes true false printf echo test ls touch od rmdir sync";
         let mut home = Home::new();
         std::fs::create_dir(home.join("userland")).unwrap();
         for name in TOOLS

@@ -1,0 +1,117 @@
+//! The patterns that keep paths out of a copy.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use adit_core::{Error, Result};
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+use super::{Entry, name};
+
+/// Patterns as rsync reads them, for paths below a source directory.
+///
+/// A pattern matches at any depth unless it starts with `/`, and only directories if it ends with one.
+#[derive(Clone, Debug, Default)]
+pub struct Exclude {
+    globs: GlobSet,
+    /// For each glob, whether it matches only directories, and whether only from the top.
+    limits: Vec<(bool, bool)>,
+    prunes: Vec<Prune>,
+}
+
+/// A pattern that `find` reads as adit does, so that a listing need not enter what it matches.
+#[derive(Clone, Debug)]
+pub(crate) enum Prune {
+    Name(String),
+    Path(String),
+}
+
+impl Exclude {
+    /// Reads the patterns.
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let mut exclude = Self::default();
+        let mut globs = GlobSetBuilder::new();
+        for pattern in patterns {
+            let pattern = pattern.as_ref();
+            let refuse = |why: &dyn std::fmt::Display| {
+                Error::usage(format!("the pattern {pattern:?} is not valid: {why}"))
+            };
+            let from_top = pattern.strip_prefix("./").or(pattern.strip_prefix('/'));
+            let body = from_top.unwrap_or(pattern).trim_end_matches('/');
+            if body.is_empty() {
+                return Err(refuse(&"it names nothing"));
+            }
+            let anywhere = format!("**/{body}");
+            let glob = GlobBuilder::new(if from_top.is_some() { body } else { &anywhere })
+                .literal_separator(true)
+                .backslash_escape(true)
+                .build();
+            globs.add(glob.map_err(|error| refuse(error.kind()))?);
+            let limits = (pattern.ends_with('/'), from_top.is_some());
+            exclude.limits.push(limits);
+            exclude.prunes.extend(prune(body, from_top.is_some()));
+        }
+        exclude.globs = globs
+            .build()
+            .map_err(|error| Error::usage(format!("the patterns are not valid: {error}")))?;
+        Ok(exclude)
+    }
+
+    /// Returns whether a pattern matches this path below a source. Its directories are not tried.
+    pub(super) fn matches(&self, path: &[u8], is_directory: bool) -> bool {
+        !path.is_empty() && self.hits(path, is_directory).next().is_some()
+    }
+
+    /// Returns whether a pattern matches the name of a source itself.
+    pub(super) fn matches_source(&self, name: &[u8], is_directory: bool) -> bool {
+        !name.is_empty() && self.hits(name, is_directory).any(|from_top| !from_top)
+    }
+
+    /// Returns whether this path below a source, or a directory above it, is matched.
+    pub(super) fn covers(&self, path: &[u8], is_directory: bool) -> bool {
+        self.matches(path, is_directory)
+            || name::ancestors(path).any(|folder| self.matches(folder, true))
+    }
+
+    /// Takes out of a source's listing what is excluded, and adit's own partial files.
+    pub(super) fn filter(&self, listing: &mut Vec<Entry>) {
+        let mut dropped = HashSet::new();
+        listing.retain(|entry| {
+            let is_dropped = dropped.contains(name::parent(&entry.path))
+                || name::is_partial(&entry.path)
+                || self.matches(&entry.path, entry.is_directory());
+            if is_dropped && entry.is_directory() {
+                dropped.insert(entry.path.clone());
+            }
+            !is_dropped
+        });
+    }
+
+    pub(super) fn prunes(&self) -> &[Prune] {
+        &self.prunes
+    }
+
+    /// Returns, for each pattern that matches, whether it does so only from the top.
+    fn hits(&self, path: &[u8], is_directory: bool) -> impl Iterator<Item = bool> {
+        self.globs
+            .matches(OsStr::from_bytes(path))
+            .into_iter()
+            .map(|index| self.limits[index])
+            .filter(move |(only_directories, _)| is_directory || !only_directories)
+            .map(|(_, from_top)| from_top)
+    }
+}
+
+fn prune(body: &str, is_from_top: bool) -> Option<Prune> {
+    if body.contains(['[', '{', '\\', '?']) {
+        return None;
+    }
+    match (is_from_top, body.contains('/')) {
+        (false, false) => Some(Prune::Name(body.to_owned())),
+        // In a path, find's star also matches a slash.
+        _ if body.contains('*') => None,
+        (false, true) => Some(Prune::Path(format!("*/{body}"))),
+        (true, _) => Some(Prune::Path(format!("./{body}"))),
+    }
+}
