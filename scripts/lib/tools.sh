@@ -14,6 +14,8 @@ aws-cli              conda   aws-session-manager-plugin=1.2.398.0
 aws-provider         conda   terraform-provider-aws=6.46.0
 busybox              debian  busybox
 go                   conda   go-nocgo=1.26.3
+kubernetes           conda   kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16
+kubernetes-providers conda   terraform-provider-kubernetes=3.1.0 terraform-provider-helm=3.1.2
 mariadb              debian  mariadb-server mariadb-server-core mariadb-client-core libmariadb3 libnuma1 liburing2 libedit2 libncurses6
 ministack            pypi    ministack==1.5.33
 moto                 pypi    moto[server]==5.2.7

@@ -60,6 +60,7 @@ where
                 .hint("Renew them (with SSO: `aws sso login`), and try again.")
         }
         "UnrecognizedClientException"
+        | "AuthFailure"
         | "InvalidClientTokenId"
         | "InvalidSignatureException"
         | "SignatureDoesNotMatch"
@@ -114,7 +115,7 @@ pub fn is_throttling<E: ProvideErrorMetadata>(failure: &SdkError<E, HttpResponse
 pub fn is_expired<E: ProvideErrorMetadata>(failure: &SdkError<E, HttpResponse>) -> bool {
     let has_code = matches!(
         failure.code(),
-        Some("ExpiredToken" | "ExpiredTokenException")
+        Some("ExpiredToken" | "ExpiredTokenException" | "RequestExpired")
     );
     has_code || is_authentication_failure(failure)
 }

@@ -33,15 +33,7 @@ pub(crate) enum Pooling {
 
 /// Creates an HTTP client for the SDK that connects through `network` and logs each request.
 pub(crate) fn new(network: &Network, pooling: Pooling) -> SharedHttpClient {
-    let max_idle = match pooling {
-        Pooling::On => MAX_IDLE_CONNECTIONS,
-        Pooling::Off => 0,
-    };
-    let client = Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
-        .pool_max_idle_per_host(max_idle)
-        .build(Dialer(network.clone()));
+    let client = hyper_client(network, pooling);
     http_client_fn(move |settings, _| {
         // The metadata service's client sets these, so that a laptop does not wait long for one.
         let timeouts = settings.connect_timeout().zip(settings.read_timeout());
@@ -50,6 +42,26 @@ pub(crate) fn new(network: &Network, pooling: Pooling) -> SharedHttpClient {
             timeout: timeouts.map(|(connect, read)| connect + read),
         })
     })
+}
+
+/// Creates the same for the calls that are made without the SDK. It has no time limit.
+pub(crate) fn connector(network: &Network) -> SharedHttpConnector {
+    SharedHttpConnector::new(Sender {
+        client: hyper_client(network, Pooling::On),
+        timeout: None,
+    })
+}
+
+fn hyper_client(network: &Network, pooling: Pooling) -> Client<Dialer, SdkBody> {
+    let max_idle = match pooling {
+        Pooling::On => MAX_IDLE_CONNECTIONS,
+        Pooling::Off => 0,
+    };
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+        .pool_max_idle_per_host(max_idle)
+        .build(Dialer(network.clone()))
 }
 
 /// Sends the requests of one of the SDK's clients.

@@ -6,6 +6,8 @@
 
 mod call_log;
 mod credentials;
+mod ec2;
+mod endpoint;
 mod explain;
 mod handover;
 mod http_client;

@@ -168,6 +168,9 @@ impl fmt::Debug for MfaPrompt {
 /// The services that adit calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Service {
+    Ec2,
+    Ecs,
+    Eks,
     ElastiCache,
     Kms,
     Lambda,
@@ -182,6 +185,9 @@ impl Service {
     /// Returns the service's name in the provider's `endpoints` block, and in signatures.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Ec2 => "ec2",
+            Self::Ecs => "ecs",
+            Self::Eks => "eks",
             Self::ElastiCache => "elasticache",
             Self::Kms => "kms",
             Self::Lambda => "lambda",

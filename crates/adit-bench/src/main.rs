@@ -10,6 +10,7 @@
 )]
 
 mod files;
+mod proxy;
 mod rig;
 mod sync;
 mod terraform;
@@ -51,9 +52,10 @@ fn main() {
     let (as_json, wanted) = arguments[2..]
         .iter()
         .partition::<Vec<_>, _>(|argument| *argument == "--json");
-    let groups: [(&str, Group); 14] = [
+    let groups: [(&str, Group); 15] = [
         ("tunnel", tunnels::single),
         ("parallel", tunnels::parallel),
+        ("proxy", proxy::short_connections),
         ("terraform", terraform::hello_world),
         ("lambda", terraform::lambda),
         ("copy-random", files::copy_random),

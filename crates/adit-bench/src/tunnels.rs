@@ -12,7 +12,7 @@ const PEER: &str = "aws CLI and plugin";
 const MEGABYTE: u64 = 1_000_000;
 
 /// For each line `UP DOWN`, reads so many bytes and then writes so many.
-fn serve() -> u16 {
+pub fn serve() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let answer = |stream: TcpStream| -> Option<()> {
@@ -55,7 +55,7 @@ fn open_with(rig: &Rig, contender: usize, flags: &str) -> (Running, u16) {
     (rig.spawn(&script, ready).0, local)
 }
 
-fn connect(port: u16) -> TcpStream {
+pub fn connect(port: u16) -> TcpStream {
     let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream
         .set_nodelay(true)
@@ -64,8 +64,8 @@ fn connect(port: u16) -> TcpStream {
     stream
 }
 
-/// Seconds.
-fn transfer(mut stream: &TcpStream, up: u64, down: u64) -> f64 {
+/// Sends and receives so many bytes, and returns the seconds that it took.
+pub fn transfer(mut stream: &TcpStream, up: u64, down: u64) -> f64 {
     let start = Instant::now();
     stream
         .write_all(format!("{up} {down}\n").as_bytes())

@@ -18,6 +18,11 @@ pub trait Reporter: Send + Sync {
     /// Says that what the last [`progress`](Self::progress) announced is over.
     fn progress_done(&self) {}
 
+    /// Tells of a choice that was made for the user, such as which instance is used.
+    fn note(&self, message: &str) {
+        self.progress(message);
+    }
+
     /// Reports something that the user should read although the work goes on.
     fn warn(&self, warning: &Error);
 }

@@ -68,6 +68,11 @@ impl Context {
         self.reporter.progress_done();
     }
 
+    /// Tells the user of a choice that was made for them.
+    pub fn note(&self, message: &str) {
+        self.reporter.note(message);
+    }
+
     /// Shows a warning while the work goes on.
     pub fn warn(&self, warning: &Error) {
         self.reporter.warn(warning);

@@ -32,7 +32,10 @@ const QUEUE_TIMEOUT: Duration = Duration::from_mins(5);
 /// A session leads to one destination, so connections to the same host and port share sessions.
 /// When the pool is full, the destination that has been idle longest gives up its place.
 #[derive(Clone)]
-pub struct Destinations(Arc<Shared>);
+pub struct Destinations {
+    shared: Arc<Shared>,
+    needs_existing_instance: bool,
+}
 
 struct Shared {
     remote: Remote,
@@ -80,12 +83,21 @@ impl Destinations {
             changed: Notify::new(),
         });
         tokio::spawn(close_idle_destinations(Arc::downgrade(&shared)));
-        Self(shared)
+        Self {
+            shared,
+            needs_existing_instance: false,
+        }
+    }
+
+    /// Sets [`Route::needs_existing_instance`] for its routes.
+    pub fn needing_existing_instance(mut self, is_needed: bool) -> Self {
+        self.needs_existing_instance = is_needed;
+        self
     }
 
     /// Returns the target that the connections come from.
     pub fn target(&self) -> &Target {
-        &self.0.target
+        &self.shared.target
     }
 
     /// Opens a connection to `host`, which the instance resolves. `localhost` is the instance.
@@ -106,22 +118,22 @@ impl Destinations {
     async fn claim(&self, key: Key) -> Result<(Forward, Claim)> {
         let began = Instant::now();
         loop {
-            let changed = self.0.changed.notified();
-            if let Some(forward) = self.0.try_claim(&key)? {
-                let pool = Arc::clone(&self.0);
+            let changed = self.shared.changed.notified();
+            if let Some(forward) = self.shared.try_claim(&key, self.needs_existing_instance)? {
+                let pool = Arc::clone(&self.shared);
                 return Ok((forward, Claim { pool, key }));
             }
-            let last_progress = self.0.state.lock().last_added.max(began);
+            let last_progress = self.shared.state.lock().last_added.max(began);
             let deadline = (last_progress + STALL_TIMEOUT).min(began + QUEUE_TIMEOUT);
             if timeout_at(deadline, changed).await.is_err() {
-                return Err(self.0.full(&key, began.elapsed()));
+                return Err(self.shared.full(&key, began.elapsed()));
             }
         }
     }
 }
 
 impl Shared {
-    fn try_claim(&self, key: &Key) -> Result<Option<Forward>> {
+    fn try_claim(&self, key: &Key, needs_existing_instance: bool) -> Result<Option<Forward>> {
         let mut state = self.state.lock();
         if let Some(entry) = state.entries.get_mut(key) {
             entry.connections += 1;
@@ -129,6 +141,7 @@ impl Shared {
         }
         let route = Route {
             spare_sessions: Some(Arc::clone(&self.spare_sessions)),
+            needs_existing_instance,
             ..Route::new(self.target.clone(), Some(key.0.clone()), key.1, self.wait)
         };
         route.validate()?;

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result, duration};
+use adit_core::{Cause, Error, ErrorKind, Result, duration};
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::relay::relay;
 use crate::transport::{Dialer, Pipe};
-use crate::{Context, Remote, Route, Wait};
+use crate::{Context, InstanceId, Remote, Route, Wait};
 
 const QUICK_TRY: Duration = Duration::from_secs(5);
+/// The same for a named destination, where several instances may have to be tried.
+const QUICK_SEARCH: Duration = Duration::from_secs(40);
 
 /// A route, with the transport's way along it. Clones share that way.
 #[derive(Clone)]
@@ -45,26 +47,44 @@ impl Forward {
         self.dialer.prepare(wait).await
     }
 
-    /// Prepares without stalling, for a plan. Only what waiting cannot mend is an error, and the
-    /// rest is a warning.
+    /// Prepares without stalling, for a plan, and tries the destination. Only what waiting cannot
+    /// mend is an error, and the rest is a warning.
+    ///
+    /// This is the last moment at which Terraform is sure to show a cause: it takes no more
+    /// diagnostics from a tunnel once something that uses it has failed.
     pub async fn try_quickly(&self) -> Result<()> {
         let dialer = Arc::clone(&self.dialer);
         let attempt = tokio::spawn(async move { dialer.prepare(Wait::none()).await });
-        let cause = match tokio::time::timeout(QUICK_TRY, attempt).await {
-            Ok(Ok(Ok(()))) => return Ok(()),
-            Ok(Ok(Err(error))) => error,
+        let limit = match self.route.name {
+            Some(_) => QUICK_SEARCH,
+            None => QUICK_TRY,
+        };
+        let outcome = match tokio::time::timeout(limit, attempt).await {
+            Ok(Ok(Ok(()))) => self.dialer.check().await,
+            Ok(Ok(Err(error))) => Err(error),
             // It goes on in the background.
-            _ if self.dialer.is_ready() => return Ok(()),
-            _ => Error::failed("it has not answered yet"),
+            _ if self.dialer.is_ready() => Ok(()),
+            _ => Err(Error::failed("it has not answered yet")),
+        };
+        let Err(cause) = outcome else {
+            return Ok(());
         };
         if matches!(cause.kind(), ErrorKind::Usage | ErrorKind::Credentials) {
             return Err(cause);
         }
         let wait = duration::format(self.route.wait);
-        let warning = cause
-            .context(format!("cannot reach {} now", self.route.destination()))
-            .detail(format!("A connection will wait up to {wait} for it."));
-        self.warn(&warning);
+        let warning = match cause.cause() {
+            Some(Cause::Refused | Cause::Filtered) => cause.detail(
+                "While that lasts, the tunnel's users get errors such as \"connection reset by peer\".",
+            ),
+            _ if cause.kind() == ErrorKind::NotFound && self.route.needs_existing_instance => cause
+                .context(format!("cannot reach {} now", self.route.destination()))
+                .detail(format!("A connection will wait up to {wait} for an instance that is booting, and fail if there is none.")),
+            _ => cause
+                .context(format!("cannot reach {} now", self.route.destination()))
+                .detail(format!("A connection will wait up to {wait} for it.")),
+        };
+        self.context.warn(&warning);
         Ok(())
     }
 
@@ -103,7 +123,16 @@ impl Forward {
         Ok(near)
     }
 
+    /// Returns the instance that its newest session goes through, if it has had one.
+    pub fn instance(&self) -> Option<InstanceId> {
+        self.dialer.instance()
+    }
+
     pub(crate) fn warn(&self, warning: &Error) {
         self.context.warn(warning);
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
     }
 }

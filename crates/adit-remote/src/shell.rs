@@ -27,7 +27,8 @@ pub async fn open(host: &Host, document: Option<&str>) -> Result<Process> {
     let mut spawned = spawn(program).await;
     let is_denied = matches!(&spawned, Err(error) if error.kind() == ErrorKind::Denied);
     // Many policies allow only the account's own shell.
-    if is_denied && matches!(program, Terminal::Line(_)) && host.user.is_none() {
+    let has_default = host.user.is_none() && host.instance.container_parts().is_none();
+    if is_denied && matches!(program, Terminal::Line(_)) && has_default {
         program = Terminal::DefaultShell;
         spawned = spawn(program).await;
     }

@@ -35,6 +35,14 @@ impl Wait {
         }
     }
 
+    /// Returns the same wait, ended early if it is longer than `limit`.
+    pub fn at_most(self, limit: Duration) -> Self {
+        Self {
+            length: self.length.map(|length| length.min(limit)),
+            ..self
+        }
+    }
+
     /// Returns the time that remains.
     pub fn left(self) -> Duration {
         let length = self.length.unwrap_or_default();

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode};
 use serde_json::{Value, json};
 
 /// One API call or websocket upgrade.
@@ -59,6 +59,8 @@ impl Request {
                 ["federation", "credentials"] => "sso:GetRoleCredentials",
                 [_, "functions", _, "invocations"] => "lambda:InvokeFunction",
                 [_, "functions", _, "configuration"] => "lambda:GetFunctionConfiguration",
+                ["clusters"] if head.method == Method::GET => "eks:ListClusters",
+                ["clusters", _] if head.method == Method::GET => "eks:DescribeCluster",
                 _ => path,
             };
             (
@@ -116,8 +118,10 @@ impl Request {
     }
 
     pub(crate) fn reply(&self, result: &Value) -> Response<Bytes> {
-        let body = if self.style == Style::Query {
-            let (_, operation) = self.split_action();
+        let (service, operation) = self.split_action();
+        let body = if service == "ec2" {
+            xml(&json!({format!("{operation}Response"): result}))
+        } else if self.style == Style::Query {
             xml(&json!({format!("{operation}Response"): {format!("{operation}Result"): result}}))
         } else {
             result.to_string()
@@ -132,6 +136,15 @@ impl Request {
             message,
         } = refusal;
         let body = match self.style {
+            Style::Query if self.split_action().0 == "ec2" => {
+                let code = match *code {
+                    "AccessDeniedException" => "UnauthorizedOperation",
+                    "ThrottlingException" => "RequestLimitExceeded",
+                    "ExpiredTokenException" => "RequestExpired",
+                    other => other,
+                };
+                xml(&json!({"Response": {"Errors": {"Error": {"Code": code, "Message": message}}}}))
+            }
             // These services leave the suffix off the errors that all of AWS shares.
             Style::Query => {
                 let code = code.trim_end_matches("Exception");

@@ -13,6 +13,7 @@ use crate::forward::Adopted;
 use crate::iam::Iam;
 use crate::services::Services;
 use crate::session::Session;
+use crate::session::container::Containers;
 use crate::session::habits::Habits;
 use crate::signature::Key;
 use crate::{ACCOUNT, Config, Fault, Instance, Request};
@@ -38,6 +39,7 @@ pub(crate) struct Cloud {
     /// The output that was logged, by bucket or log group.
     pub session_logs: Mutex<BTreeMap<String, Vec<u8>>>,
     pub habits: Habits,
+    pub containers: Containers,
     pub services: Services,
     pub time_skipped: Mutex<Duration>,
     port: u16,
@@ -62,6 +64,7 @@ impl Cloud {
             transcripts: Mutex::default(),
             session_logs: Mutex::default(),
             habits: Habits::default(),
+            containers: Containers::default(),
             services: Services::default(),
             time_skipped: Mutex::default(),
             config,

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
-use adit_sandbox::{Config, Database, DatabaseKind, Fault, Function, Policy, Sandbox, SessionKind};
+use adit_sandbox::{
+    Config, Database, DatabaseKind, Fault, Function, Policy, Power, Sandbox, SessionKind, Task,
+};
 use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
@@ -48,6 +50,12 @@ pub struct Flags {
     /// Add an ElastiCache replication group, with a secret of this name for its token. Repeatable
     #[arg(long, value_name = "ID=SECRET", value_parser = pair)]
     cache: Vec<(String, String)>,
+    /// Add an ECS service like `sandbox/app`, with one task. Give it again for another task
+    #[arg(long, value_name = "CLUSTER/SERVICE", value_parser = service)]
+    ecs_service: Vec<Task>,
+    /// Add an EKS cluster whose API server is your own, on this loopback port and under this authority. Repeatable
+    #[arg(long, value_name = "NAME=PORT,CA_FILE", value_parser = eks_cluster)]
+    eks_cluster: Vec<(String, u16, String)>,
     /// Add a session document, whose content is this JSON file. Repeatable
     #[arg(long, value_name = "NAME=FILE", value_parser = document)]
     document: Vec<(String, Value)>,
@@ -73,6 +81,12 @@ pub struct Flags {
     #[arg(long)]
     tls: bool,
 
+    /// Have every instance be stopped at the start
+    #[arg(long, help_heading = FAULTS)]
+    stopped: bool,
+    /// Drop the instances' connections to this port in silence, as a security group does. Repeatable
+    #[arg(long, value_name = "PORT", help_heading = FAULTS)]
+    block_port: Vec<u16>,
     /// Cut each websocket after this long
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = FAULTS)]
     cut_every: Option<Duration>,
@@ -154,6 +168,16 @@ impl Flags {
             let value = json!({"password": PLACEHOLDER});
             sandbox.put_secret(secret, Some(("AWSCURRENT", &value.to_string())));
         }
+        let default_task = self
+            .forward_to
+            .is_none()
+            .then(|| Task::new("sandbox", "app"));
+        for task in default_task.into_iter().chain(self.ecs_service) {
+            sandbox.add_task(task);
+        }
+        for (name, port, authority) in &self.eks_cluster {
+            sandbox.add_eks_cluster(name, *port, authority);
+        }
         for (name, content) in self.document {
             sandbox.add_document(&name, content);
         }
@@ -165,9 +189,14 @@ impl Flags {
             unavailable,
         );
         for number in 1..=instances {
-            sandbox
-                .instance(number.into())
-                .silence_agent(self.silent_sessions);
+            let instance = sandbox.instance(number.into());
+            instance.silence_agent(self.silent_sessions);
+            self.block_port
+                .iter()
+                .for_each(|port| instance.block_port(*port));
+            if self.stopped {
+                instance.set_power(Power::Stopped);
+            }
         }
         if let Some(bytes) = self.repeat_frame_after {
             sandbox.repeat_frame(SessionKind::Terminal, bytes);
@@ -245,6 +274,26 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
         .filter(|(name, _)| !name.is_empty())
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .ok_or("it needs a name, = and a value")
+}
+
+fn service(text: &str) -> Result<Task, &'static str> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [cluster, service] if !cluster.is_empty() && !service.is_empty() => {
+            Ok(Task::new(cluster, service))
+        }
+        _ => Err("it needs a cluster, / and a service"),
+    }
+}
+
+fn eks_cluster(text: &str) -> Result<(String, u16, String), String> {
+    const FORM: &str = "it needs a name, a port and a file, as in main=6443,ca.pem";
+    let (name, rest) = pair(text).map_err(|_| FORM)?;
+    let (port, path) = rest.split_once(',').ok_or(FORM)?;
+    Ok((
+        name,
+        port.parse().map_err(|_| FORM)?,
+        read_text(Path::new(path))?,
+    ))
 }
 
 fn version(text: &str) -> Result<String, &'static str> {

@@ -1,5 +1,6 @@
 //! A pretend instance: this computer, with a throwaway home and a bare environment.
 
+mod network;
 mod user;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
+use self::network::Network;
+pub use self::network::VPC;
 use self::user::DefaultUser;
 use crate::Config;
 
@@ -40,6 +43,7 @@ pub struct Instance {
     own_tags: Mutex<BTreeMap<String, String>>,
     state: Mutex<State>,
     default_user: Mutex<DefaultUser>,
+    network: Mutex<Network>,
     listening: Once,
 }
 
@@ -93,6 +97,7 @@ impl Instance {
                 boot: CancellationToken::new(),
             }),
             default_user: Mutex::default(),
+            network: Mutex::default(),
             listening: Once::new(),
         }
     }
@@ -166,6 +171,11 @@ impl Instance {
 
     pub(crate) fn is_windows(&self) -> bool {
         self.state.lock().is_windows
+    }
+
+    /// Its state as EC2 knows it, which is from the moment of its launch.
+    pub fn power(&self) -> Power {
+        self.state.lock().power
     }
 
     /// Its state as Systems Manager knows it, which is `None` until the agent has registered.

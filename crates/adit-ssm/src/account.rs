@@ -1,13 +1,16 @@
 //! One AWS account and region, as the front ends use it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use adit_aws::Aws;
-use adit_core::{Result, SharedReporter};
-use adit_remote::{Context, InstanceId, Remote, Target, Wait};
+use adit_core::{Cause, Error, Result, SharedReporter};
+use adit_remote::{ContainerName, Context, InstanceId, Remote, Target, Wait};
 
+use crate::api::Api;
 use crate::aws::Client;
-use crate::{Instance, Presence, Sessions, Settings, lookup};
+use crate::instance::BOOT_TIME;
+use crate::{Container, Instance, Presence, Sessions, Settings, lookup};
 
 /// An account's instances, and the [`Remote`] that reaches them. Clones share their sessions.
 ///
@@ -72,7 +75,8 @@ impl Account {
             Some(Target::Id(id)) => Some(id),
             _ => None,
         };
-        let (instances, names) = tokio::join!(self.instances(target), self.client.names(only));
+        let (instances, names) =
+            tokio::join!(self.instances(target), Client::names(&self.client, only));
         let mut instances = instances?;
         match names {
             Ok(mut names) => {
@@ -83,6 +87,47 @@ impl Account {
             Err(error) => self.context().warn(&error.context("names are left out")),
         }
         Ok(instances)
+    }
+
+    /// Returns the instances' Name tags by id, or none if the caller may not read them.
+    pub async fn names(&self) -> BTreeMap<String, String> {
+        Api::names(&*self.client).await
+    }
+
+    /// Returns the error for a target that matches nothing, with whatever nearly does.
+    pub async fn no_match(&self, target: &Target) -> Error {
+        let error = lookup::no_match(self.aws().region(), target);
+        self.client.explain_no_match(target, error).await
+    }
+
+    /// Lists the containers that match, or those of every cluster, whether they are ready or not.
+    pub async fn containers(&self, name: Option<&ContainerName>) -> Result<Vec<Container>> {
+        match name {
+            None => self.client.all_containers().await,
+            Some(name) if name.container.is_some() => self.client.named_containers(name).await,
+            Some(name) => self.client.task_containers(name).await,
+        }
+    }
+
+    /// Starts a stopped instance of a target, unless one is connected, and waits for it to boot.
+    pub async fn start_if_stopped(&self, target: &Target, wait: Wait) -> Result<()> {
+        match self.await_connected(target, Wait::none()).await {
+            Err(error) if error.cause() == Some(Cause::NotConnected) => {}
+            outcome => return outcome,
+        }
+        let Some(id) = self.client.start_stopped(target, self.context()).await? else {
+            return Ok(());
+        };
+        let wait = Wait::new(wait.left().max(BOOT_TIME));
+        self.await_connected(&Target::Id(id), wait).await
+    }
+
+    /// Waits until one of a target's instances is connected, as far as that shows without a session.
+    pub async fn await_connected(&self, target: &Target, wait: Wait) -> Result<()> {
+        let instances = lookup::all(&*self.client, target, wait, self.context()).await?;
+        self.sessions
+            .await_connected(&instances, wait, self.context())
+            .await
     }
 
     /// Finds every instance that `target` names, of which there must be one at least.

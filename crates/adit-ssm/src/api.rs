@@ -1,10 +1,12 @@
 //! What sessions need of AWS. It is a trait so that they can be tested in memory, on a paused clock.
 
+use std::collections::BTreeMap;
+
 use adit_aws::Stream;
 use adit_core::{Error, Result};
-use adit_remote::{InstanceId, Target};
+use adit_remote::{Context, InstanceId, Target};
 use adit_session::KeyRequest;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, ready};
 use tokio_tungstenite::WebSocketStream;
 
 use crate::Instance;
@@ -18,13 +20,37 @@ pub(crate) trait Api: Send + Sync {
     /// Returns the region, for messages.
     fn region(&self) -> &str;
 
-    /// Lists the registered instances that match, by id.
+    /// Lists the registered instances that match, in the order in which to try them.
     fn instances<'a>(&'a self, target: &'a Target) -> BoxFuture<'a, Result<Vec<Instance>>>;
+
+    /// Returns the instances' Name tags by id, for messages. It is empty if AWS does not say.
+    fn names(&self) -> BoxFuture<'_, BTreeMap<String, String>> {
+        Box::pin(ready(BTreeMap::new()))
+    }
+
+    /// Adds what else AWS knows to the error for a target that matches nothing.
+    fn explain_no_match<'a>(&'a self, _target: &'a Target, error: Error) -> BoxFuture<'a, Error> {
+        Box::pin(ready(error))
+    }
+
+    /// Returns whether EC2 says that no instance matches, not even one that is booting or stopped.
+    fn is_absent<'a>(&'a self, _target: &'a Target) -> BoxFuture<'a, bool> {
+        Box::pin(ready(false))
+    }
+
+    /// Starts a stopped instance that matches, and returns it. It gives `None` if there is none.
+    fn start_stopped<'a>(
+        &'a self,
+        _target: &'a Target,
+        _context: &'a Context,
+    ) -> BoxFuture<'a, Result<Option<InstanceId>>> {
+        Box::pin(ready(Ok(None)))
+    }
 
     /// Returns whether AWS says that the instance is not connected. It is `false` if AWS does not say.
     fn is_disconnected<'a>(&'a self, instance: &'a InstanceId) -> BoxFuture<'a, bool>;
 
-    /// Calls StartSession once.
+    /// Calls StartSession once, or ExecuteCommand for a command in a container.
     fn start<'a>(
         &'a self,
         request: &'a StartRequest,

@@ -7,6 +7,7 @@
 mod account;
 mod api;
 mod aws;
+pub mod destination;
 pub mod diagnose;
 mod instance;
 mod lookup;
@@ -15,10 +16,11 @@ pub mod run_command;
 pub mod session;
 mod sessions;
 mod settings;
+mod similar;
 pub mod terminal;
 
 pub use crate::account::Account;
-pub use crate::instance::{Instance, Presence};
+pub use crate::instance::{Container, Instance, Presence};
 pub use crate::sessions::Sessions;
 pub use crate::settings::Settings;
 

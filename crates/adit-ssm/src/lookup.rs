@@ -5,6 +5,7 @@ use adit_remote::{Context, InstanceId, Target, Wait};
 
 use crate::Instance;
 use crate::api::Api;
+use crate::instance::label;
 
 const MAX_NAMED_IN_ERRORS: usize = 20;
 
@@ -19,13 +20,26 @@ pub(crate) async fn one(
         return Ok(id.clone());
     }
     let mut found = matches(api, target, wait, context).await?;
-    if found.len() == 1 {
+    // A service's tasks are alike. The oldest is the one that the next command will find too.
+    if found.len() > 1 && target.is_container() {
+        context.note(&format!(
+            "{target} has {} tasks. Using the oldest, {}.",
+            found.len(),
+            found[0].id
+        ));
+    }
+    if found.len() == 1 || target.is_container() {
         return Ok(found.remove(0).id);
     }
+    let names = api.names().await;
+    let describe = |instance: &Instance| {
+        let name = names.get(instance.id.as_str()).map(String::as_str);
+        format!("{}, {}", label(&instance.id, name), instance.agent_status)
+    };
     let mut listed: Vec<String> = found
         .iter()
         .take(MAX_NAMED_IN_ERRORS)
-        .map(|instance| format!("{} ({})", instance.id, instance.agent_status))
+        .map(describe)
         .collect();
     if found.len() > listed.len() {
         listed.push("…".to_owned());
@@ -55,7 +69,7 @@ pub(crate) async fn all(
 }
 
 /// Waits until at least one instance matches.
-async fn matches(
+pub(crate) async fn matches(
     api: &dyn Api,
     target: &Target,
     wait: Wait,
@@ -68,12 +82,30 @@ async fn matches(
             context.progress_done();
             return Ok(instances);
         }
-        let summary = format!("no instance in {} matches {target}", api.region());
-        let error = Error::new(ErrorKind::NotFound, summary)
+        let error = no_match(api.region(), target);
+        let awaited = format!("{target} to register");
+        match retries.pause(&awaited, error).await {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => {
+                let explained = async { Err(api.explain_no_match(target, error).await) };
+                return context.interruptible(explained).await;
+            }
+        }
+    }
+}
+
+/// Returns the error for a target that matches nothing.
+pub(crate) fn no_match(region: &str, target: &Target) -> Error {
+    let error = |summary| Error::new(ErrorKind::NotFound, summary);
+    match target {
+        Target::Containers(_) => error(format!("no container of {target} is ready for a session"))
+            .hint(format!("Run `adit doctor --target {target}`.")),
+        Target::Vpc(id) => error(format!("no instance in {id} is connected to Session Manager"))
             .with_cause(Cause::NotConnected)
-            .hint("`adit ls` lists those that Systems Manager knows. Check the region and the account.");
-        retries
-            .pause(&format!("{target} to register"), error)
-            .await?;
+            .hint("Run one there with an SSM agent, or name an instance that reaches that VPC as the target (for `adit connect`, with --via)."),
+        _ => error(format!("no instance in {region} matches {target}"))
+            .with_cause(Cause::NotConnected)
+            .hint("`adit ls` lists those that Systems Manager knows. Check the region and the account."),
     }
 }

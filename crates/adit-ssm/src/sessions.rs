@@ -187,6 +187,27 @@ impl Sessions {
         }
     }
 
+    /// Waits until AWS no longer says that all of `instances` are disconnected.
+    pub(crate) async fn await_connected(
+        &self,
+        instances: &[InstanceId],
+        wait: Wait,
+        context: &Context,
+    ) -> Result<()> {
+        let mut retries = wait.retries(context);
+        while let Some(first) = instances.first() {
+            for instance in instances {
+                if !self.api().is_disconnected(instance).await {
+                    context.progress_done();
+                    return Ok(());
+                }
+            }
+            self.pause(instances, self.not_connected(first), &mut retries)
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Ends every session, and returns when AWS has been told.
     pub(crate) async fn shutdown(&self, context: &Context) {
         self.0.closing.cancel();
@@ -222,9 +243,14 @@ impl Sessions {
         let summary = format!(
             "{instance} is not connected to Session Manager in {region} (TargetNotConnected)"
         );
+        let detail = if instance.is_container() {
+            "AWS says this of a task that is starting or has stopped, and of one whose role or network keeps it from ssmmessages."
+        } else {
+            "AWS says this of an instance that is booting or stopped, and also of a wrong id, region or account."
+        };
         Error::new(ErrorKind::Unreachable, summary)
             .with_cause(Cause::NotConnected)
-            .detail("AWS says this of an instance that is booting or stopped, and also of a wrong id, region or account.")
+            .detail(detail)
             .hint(format!("Run `adit doctor --target {instance}`."))
     }
 }
@@ -241,6 +267,9 @@ impl Transport for Sessions {
 
     fn is_windows<'a>(&'a self, instance: &'a InstanceId) -> BoxFuture<'a, bool> {
         Box::pin(async move {
+            if instance.is_container() {
+                return false;
+            }
             let known = self.api().instances(&Target::Id(instance.clone())).await;
             known.is_ok_and(|known| known.iter().any(|instance| instance.is_windows))
         })

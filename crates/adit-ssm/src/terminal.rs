@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
-use crate::session::{Output, Place, Purpose, Receiver, Sender, Session, Slot, StartRequest};
+use crate::session::{
+    ECS_DOCUMENT, Output, Place, Purpose, Receiver, Sender, Session, Slot, StartRequest,
+};
 use crate::{Sessions, Settings};
 
 /// Returns the request that runs a line of shell.
@@ -25,8 +27,11 @@ pub fn request(settings: &Settings, instance: &InstanceId, line: &str) -> StartR
     } else {
         line.to_owned()
     };
-    StartRequest::new(instance.clone(), Some(settings.command_document()))
-        .parameter("command", command)
+    let document = match instance.container_parts() {
+        Some(_) => ECS_DOCUMENT,
+        None => settings.command_document(),
+    };
+    StartRequest::new(instance.clone(), Some(document)).parameter("command", command)
 }
 
 /// Returns the process that runs in a terminal session.

@@ -176,7 +176,9 @@ fn causes_page() -> String {
         writeln!(page, "| `{id}` | {meaning} | {proof} | {fix} |").unwrap();
     }
     page + "\n`adit doctor --target` names the first of these that fails: `aws-region`, `aws-credentials`, `aws-network`, `lookup-denied`, `target-ambiguous`,\n\
-            `instance-not-registered`, `instance-stopped`, `agent-offline`, `agent-too-old`, `session-denied`, `session-failed`.\n"
+            `instance-not-registered`, `instance-stopped`, `agent-offline`, `agent-too-old`, `session-denied`, `session-failed`.\n\
+            For a container it names these too: `ecs-not-found`, `ecs-no-task`, `ecs-platform-too-old`, `ecs-exec-off`,\n\
+            `ecs-read-only-root`, `ecs-agent-not-running`, `ecs-not-connected`.\n"
 }
 
 fn command_line_page() -> String {

@@ -69,6 +69,17 @@ pub trait Dialer: Send + Sync {
     fn dial_confirmed(&self) -> BoxFuture<'_, Result<Box<dyn Pipe>>> {
         self.dial()
     }
+
+    /// Finds out whether the destination takes connections, by making an empty one if the way is
+    /// ready and nothing has shown that lately.
+    fn check(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Returns the machine that the newest way leads through, if there has been one.
+    fn instance(&self) -> Option<InstanceId> {
+        None
+    }
 }
 
 /// One TCP connection from a machine.

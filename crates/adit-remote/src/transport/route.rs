@@ -29,6 +29,13 @@ pub struct Route {
     pub spare_sessions: Option<Arc<Semaphore>>,
     /// How long each connection waits for the instance.
     pub wait: Duration,
+    /// What the user calls the destination, such as `rds:orders`. With one, an instance serves only
+    /// once it has shown that it can connect.
+    pub name: Option<String>,
+    /// Whether a stopped instance is started when no other serves.
+    pub start_instance: bool,
+    /// Whether the wait is cut short when the target provably matches nothing, booting or not.
+    pub needs_existing_instance: bool,
 }
 
 impl Route {
@@ -43,6 +50,9 @@ impl Route {
             sessions: 1,
             spare_sessions: None,
             wait,
+            name: None,
+            start_instance: false,
+            needs_existing_instance: false,
         }
     }
 
@@ -77,6 +87,9 @@ impl Route {
 
     /// Describes where the route leads, for messages.
     pub fn destination(&self) -> String {
+        if let Some(name) = &self.name {
+            return format!("{name} through {}", self.target);
+        }
         match self.remote_host() {
             Some(host) => format!("{host}:{} through {}", self.port, self.target),
             None => format!("port {} of {}", self.port, self.target),

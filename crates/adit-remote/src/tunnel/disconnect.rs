@@ -13,7 +13,7 @@ const BY_APPLICATION: u32 = 11;
 
 /// How a connection began.
 #[derive(Default)]
-pub(super) struct Opening {
+pub(crate) struct Opening {
     pub first_bytes: Vec<u8>,
     pub is_answered: bool,
 }

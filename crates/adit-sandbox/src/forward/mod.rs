@@ -70,6 +70,8 @@ fn may_be_own(cloud: &Cloud, request: &Request) -> bool {
     match request.split_action() {
         ("ec2", _) => values.any(|value| cloud.instances.iter().any(|own| own.id == value)),
         ("rds" | "elasticache", _) => values.any(|value| services::databases::exists(cloud, value)),
+        ("ecs", _) => services::ecs::has_tasks(cloud),
+        ("eks", _) => services::eks::has_clusters(cloud),
         ("ssm", operation) => !operation.contains("Parameter"),
         _ => true,
     }

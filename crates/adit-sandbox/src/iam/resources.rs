@@ -2,7 +2,7 @@
 
 use crate::cloud::Cloud;
 use crate::services::documents::{self, PREFERENCES};
-use crate::services::{lambda, run_command, secrets};
+use crate::services::{ecs, lambda, run_command, secrets};
 use crate::{ACCOUNT, Instance, REGION, Request};
 
 /// Something that a request acts on.
@@ -24,6 +24,22 @@ pub(super) fn of(cloud: &Cloud, request: &Request) -> Vec<Resource> {
             let instances = instances.iter().map(|each| instance(each));
             return instances.chain([document(text("DocumentName"))]).collect();
         }
+        ("ecs", "ExecuteCommand") => {
+            let cluster = ecs::last_part(text("cluster"));
+            return vec![
+                named("ecs", "cluster/", cluster),
+                task(request, text("task")),
+            ];
+        }
+        ("ecs", "DescribeTasks") => {
+            let tasks = request.parameters["tasks"].as_array().into_iter().flatten();
+            return tasks
+                .filter_map(|each| Some(task(request, each.as_str()?)))
+                .collect();
+        }
+        ("ec2", "StartInstances" | "StopInstances") => target(cloud, text("InstanceId.1")),
+        ("eks", "DescribeCluster") => named("eks", "cluster/", ecs::last_part(&request.path)),
+        ("rds", "DescribeDBSubnetGroups") => named("rds", "subgrp:", text("DBSubnetGroupName")),
         ("ssm", "GetConnectionStatus") => target(cloud, text("Target")),
         ("ssm", "GetDocument") => document(text("Name")),
         ("ssm", "ResumeSession" | "TerminateSession") => session(cloud, text("SessionId")),
@@ -56,6 +72,14 @@ pub(super) fn of(cloud: &Cloud, request: &Request) -> Vec<Resource> {
             "replicationgroup:",
             text("ReplicationGroupId"),
         ),
+        ("elasticache", "DescribeCacheClusters") => {
+            named("elasticache", "cluster:", text("CacheClusterId"))
+        }
+        ("elasticache", "DescribeServerlessCaches") => named(
+            "elasticache",
+            "serverlesscache:",
+            text("ServerlessCacheName"),
+        ),
         ("elasticache", "DescribeUsers" | "ModifyUser") => {
             named("elasticache", "user:", text("UserId"))
         }
@@ -73,6 +97,15 @@ fn target(cloud: &Cloud, target: &str) -> Resource {
         Some(known) => instance(known),
         None => named("ec2", "instance/", target),
     }
+}
+
+fn task(request: &Request, reference: &str) -> Resource {
+    let cluster = ecs::last_part(request.text("cluster").unwrap_or("default"));
+    named(
+        "ecs",
+        "task/",
+        &format!("{cluster}/{}", ecs::last_part(reference)),
+    )
 }
 
 fn instance(instance: &Instance) -> Resource {

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use super::STALE_FOR;
 use crate::api::{Refusal, iso_time};
 use crate::cloud::Cloud;
-use crate::{Request, Sandbox};
+use crate::{Request, Sandbox, VPC};
+
+/// What a replication group's one member has after the group's id.
+pub(super) const MEMBER_SUFFIX: &str = "-001";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DatabaseKind {
@@ -34,6 +37,8 @@ pub struct Database {
     pub status: Option<&'static str>,
     /// More fields for its description, such as `MasterUserSecret`.
     pub extra: Value,
+    /// Whether a cache is described as a serverless one, in place of a replication group.
+    pub is_serverless: bool,
     pub delay: Duration,
     /// Gives a real server these passwords. An error is a late rejection.
     pub apply: Apply,
@@ -55,6 +60,7 @@ impl Database {
             passwords: vec![password.to_owned()],
             status: None,
             extra: json!({}),
+            is_serverless: false,
             delay: Duration::from_secs(1),
             apply: Arc::new(|_| Ok(())),
         }
@@ -96,7 +102,37 @@ impl Sandbox {
 
 /// Returns whether the sandbox has a database or a cache with this id.
 pub(crate) fn exists(cloud: &Cloud, id: &str) -> bool {
-    cloud.services.databases.0.lock().contains_key(id)
+    let all = cloud.services.databases.0.lock();
+    all.contains_key(id) || all.contains_key(id.trim_end_matches(MEMBER_SUFFIX))
+}
+
+/// Returns every database and cache, by id.
+pub(super) fn all(cloud: &Cloud) -> BTreeMap<String, Database> {
+    let all = cloud.services.databases.0.lock();
+    all.iter()
+        .map(|(id, running)| (id.clone(), running.database.clone()))
+        .collect()
+}
+
+/// Describes every database of one kind.
+fn list(all: &BTreeMap<String, Running>, kind: DatabaseKind, now: SystemTime) -> Value {
+    let (list, item) = match kind {
+        DatabaseKind::RdsInstance => ("DBInstances", "DBInstance"),
+        DatabaseKind::RdsCluster => ("DBClusters", "DBCluster"),
+        _ => ("ReplicationGroups", "ReplicationGroup"),
+    };
+    let of_kind = all.iter().filter(|(_, running)| running.is(kind));
+    let mut items: Vec<Value> = of_kind
+        .map(|(id, running)| running.describe(id, now)[list][item].take())
+        .collect();
+    if kind == DatabaseKind::CacheGroup {
+        // Each user has a group of its own.
+        let users = all
+            .iter()
+            .filter(|(_, running)| running.is(DatabaseKind::CacheUser));
+        items.extend(users.map(|(id, running)| json!({"UserGroupIds": {"member": id}, "ConfigurationEndpoint": running.endpoint()})));
+    }
+    json!({list: {item: items}})
 }
 
 pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refusal> {
@@ -109,13 +145,6 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
                 all.get(request.required("SourceIdentifier")?),
                 request,
             ));
-        }
-        "DescribeReplicationGroups" if request.text("ReplicationGroupId").is_none() => {
-            let hosts = all
-                .iter()
-                .filter(|(_, running)| running.database.kind == CacheUser);
-            let groups: Vec<_> = hosts.map(|(id, running)| json!({"UserGroupIds": {"member": id}, "ConfigurationEndpoint": running.endpoint()})).collect();
-            return Ok(json!({"ReplicationGroups": {"ReplicationGroup": groups}}));
         }
         "DescribeDBInstances" | "ModifyDBInstance" => (
             RdsInstance,
@@ -138,12 +167,17 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
         "DescribeUsers" | "ModifyUser" => (CacheUser, "UserId", "UserNotFound", "InvalidUserState"),
         _ => return Err(Refusal::unknown(request)),
     };
-    // RDS also takes an ARN.
-    let id = request.required(parameter)?;
-    let id = id.rsplit(':').next().unwrap_or(id).to_owned();
-    let running = all
-        .get_mut(&id)
-        .filter(|running| running.database.kind == kind);
+    if operation.starts_with("Describe") && kind != CacheUser && request.text(parameter).is_none() {
+        return Ok(list(&all, kind, now));
+    }
+    // RDS takes an ARN too.
+    let id = request
+        .required(parameter)?
+        .rsplit(':')
+        .next()
+        .unwrap_or_default()
+        .to_owned();
+    let running = all.get_mut(&id).filter(|running| running.is(kind));
     let running =
         running.ok_or_else(|| Refusal::new(missing, format!("{id} was not found")).status(404))?;
     if operation.starts_with("Describe") {
@@ -177,6 +211,10 @@ pub(super) fn call(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refus
 }
 
 impl Running {
+    fn is(&self, kind: DatabaseKind) -> bool {
+        self.database.kind == kind && !self.database.is_serverless
+    }
+
     fn requested(&self, request: &Request) -> Result<(Vec<String>, &'static str), Refusal> {
         let invalid = |why: &str| Err(Refusal::new("InvalidParameterValue", why));
         let held = &self.database.passwords;
@@ -250,6 +288,7 @@ impl Running {
                 "DBInstances",
                 "DBInstance",
                 json!({
+                    "DBInstanceIdentifier": id, "DBSubnetGroup": {"DBSubnetGroupName": id, "VpcId": VPC},
                     "DBInstanceStatus": status, "MasterUsername": user, "Endpoint": self.endpoint(), "PendingModifiedValues": password,
                 }),
             ),
@@ -257,6 +296,7 @@ impl Running {
                 "DBClusters",
                 "DBCluster",
                 json!({
+                    "DBClusterIdentifier": id, "DBSubnetGroup": id,
                     "Status": status, "MasterUsername": user, "Endpoint": host, "Port": port, "PendingModifiedValues": password,
                 }),
             ),
@@ -265,6 +305,8 @@ impl Running {
                 "ReplicationGroup",
                 json!({
                     "Status": changing.map_or(status, |_| "modifying"),
+                    "ReplicationGroupId": id,
+                    "MemberClusters": {"ClusterId": format!("{id}{MEMBER_SUFFIX}")},
                     "TransitEncryptionEnabled": true,
                     "NodeGroups": {"NodeGroup": {"PrimaryEndpoint": self.endpoint()}},
                     "PendingModifiedValues": {"AuthTokenStatus": changing},

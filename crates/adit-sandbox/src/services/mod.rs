@@ -2,9 +2,13 @@
 
 pub(crate) mod databases;
 pub(crate) mod documents;
+mod ec2;
+pub(crate) mod ecs;
+pub(crate) mod eks;
 mod fleet;
 pub(crate) mod kms;
 pub(crate) mod lambda;
+mod networks;
 mod parameters;
 pub(crate) mod run_command;
 pub(crate) mod secrets;
@@ -31,6 +35,8 @@ pub(crate) struct Services {
     commands: run_command::Commands,
     databases: databases::Databases,
     documents: documents::Documents,
+    clusters: eks::Clusters,
+    tasks: ecs::Tasks,
     functions: lambda::Functions,
     parameters: parameters::Parameters,
     secrets: secrets::Secrets,
@@ -59,6 +65,12 @@ pub(crate) async fn call(
                 .await;
         }
         ("secretsmanager", _) => cloud.services.secrets.call(request, cloud.now()),
+        ("ec2", _) => ec2::call(cloud, request),
+        ("ecs", _) => ecs::call(cloud, request),
+        ("eks", _) => eks::call(cloud, request),
+        (_, operation) if networks::OPERATIONS.contains(&operation) => {
+            networks::call(cloud, request)
+        }
         ("rds" | "elasticache", _) => databases::call(cloud, request),
         ("ssm", _) => run_command::call(cloud, request),
         ("kms", "GenerateDataKey") => cloud.services.kms.generate(request),

@@ -10,7 +10,7 @@ use crate::session::{Document, Session};
 use crate::{Instance, Request};
 
 const STARTS_PER_SECOND: f64 = 3.0;
-/// The sandbox's one container, which runs on the first instance.
+/// A container that ECS does not list, which runs on the first instance.
 const CONTAINER: &str = "ecs:sandbox_task_runtime";
 
 pub(super) fn start(cloud: &Arc<Cloud>, request: &Request) -> Result<Value, Refusal> {
@@ -64,11 +64,14 @@ pub(super) fn connection_status(cloud: &Cloud, request: &Request) -> Result<Valu
 }
 
 fn instance(cloud: &Cloud, target: &str) -> Option<Arc<Instance>> {
+    if let Some(host) = super::ecs::host_of(cloud, target) {
+        return Some(host);
+    }
     let mut instances = cloud.all_instances().into_iter();
     instances.find(|instance| instance.id == target || target == CONTAINER)
 }
 
-fn ticket(cloud: &Cloud, session: &Session) -> Value {
+pub(super) fn ticket(cloud: &Cloud, session: &Session) -> Value {
     // The raw + and / are as AWS sends them.
     let query = "role=publish_subscribe&cell-number=AAEAAS+b/c0==";
     let url = format!("{}/v1/data-channel/{}?{query}", cloud.url("ws"), session.id);

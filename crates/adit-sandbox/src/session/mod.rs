@@ -1,6 +1,7 @@
 //! One session: the service's relay here and in [`socket`], and the agent's worker in the rest.
 
 mod command;
+pub(crate) mod container;
 mod document;
 pub(crate) mod habits;
 mod handshake;
@@ -20,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::document::Document;
+pub(crate) use self::document::{Document, Work};
 use self::habits::Penalty;
 use self::link::Link;
 use crate::Instance;
@@ -34,7 +35,7 @@ const MAX_LARGE_PAYLOADS: usize = 8;
 /// A session from its start to its end, across any number of sockets.
 pub(crate) struct Session {
     pub id: String,
-    target: String,
+    pub target: String,
     instance: Arc<Instance>,
     cloud: Arc<Cloud>,
     document: Document,
@@ -98,7 +99,7 @@ impl Session {
             .lock()
             .insert(session.id.clone(), Arc::clone(&session));
         cloud.iam.tag_session(&session.id, caller, target);
-        let is_agent_silent = instance.ignores_next_session();
+        let is_agent_silent = instance.ignores_next_session() || !container::admits(cloud, target);
         tokio::spawn(Arc::clone(&session).live(from_client, boot, is_agent_silent));
         session
     }
@@ -140,6 +141,7 @@ impl Session {
             if is_agent_silent {
                 std::future::pending::<()>().await;
             }
+            let _worker = container::worker(&self.cloud, &self.target).await;
             self.has_had_client.cancelled().await;
             Link::run(Arc::clone(&self), from_client).await
         };

@@ -128,7 +128,7 @@ async fn dial_each(
     let mut streams = JoinSet::new();
     while let Some((id, upload)) = to_dial.recv().await {
         while streams.try_join_next().is_some() {}
-        if let Ok(connection) = port::dial(destination).await {
+        if let Ok(connection) = port::dial(link, destination).await {
             streams.spawn(carry(id, connection, upload, frames.clone()));
         } else {
             link.send(wire::FLAG, &CONNECT_FAILED).await;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -11,6 +12,8 @@ use super::document::Work;
 use super::link::{Input, Link, Outcome, READ_SIZE};
 use super::{mux, version, wire};
 
+/// How long Linux tries to connect. The agent sets no limit of its own.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(127);
 const DISCONNECT: [u8; 4] = [0, 0, 0, 1];
 pub(super) const TERMINATE: [u8; 4] = [0, 0, 0, 2];
 
@@ -55,7 +58,11 @@ fn resolve(host: Option<&str>) -> Outcome<IpAddr> {
     }
 }
 
-pub(super) async fn dial(destination: SocketAddr) -> io::Result<TcpStream> {
+pub(super) async fn dial(link: &Link, destination: SocketAddr) -> io::Result<TcpStream> {
+    if link.session.instance.blocks(destination.port()) {
+        tokio::time::sleep(DIAL_TIMEOUT).await;
+        return Err(io::ErrorKind::TimedOut.into());
+    }
     let stream = TcpStream::connect(destination).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
@@ -81,7 +88,7 @@ async fn basic(
     first: Bytes,
     input: &mut Input,
 ) -> io::Result<End> {
-    let (reader, mut writer) = dial(destination).await?.into_split();
+    let (reader, mut writer) = dial(link, destination).await?.into_split();
     let upload = async {
         drop(writer.write_all(&first).await);
         loop {

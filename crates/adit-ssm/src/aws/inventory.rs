@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use adit_aws::explain;
-use adit_core::Result;
+use adit_core::{Error, Result};
 use adit_remote::{InstanceId, Target};
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ssm::types::{
@@ -15,22 +15,76 @@ use super::Client;
 use crate::{Instance, Presence};
 
 const PAGE_SIZE: i32 = 50;
+/// The tag that Auto Scaling puts on each of a group's instances.
+pub(super) const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 impl Client {
-    /// Lists the registered instances that match, by id.
+    /// Lists the registered instances that match. They are ordered by id, except where any will do:
+    /// then the best comes first.
     pub async fn describe(&self, target: Option<&Target>) -> Result<Vec<Instance>> {
-        let filter = target.and_then(|target| {
-            let (key, value) = filter(target);
-            InstanceInformationStringFilter::builder()
-                .key(key)
-                .values(value)
-                .build()
-                .ok()
-        });
+        let Some(target) = target else {
+            return self.registered(Vec::new()).await;
+        };
+        if let Some((_, instances)) = self.match_as_one_tag(target).await {
+            return Ok(instances);
+        }
+        match target {
+            Target::Address(address) => {
+                let mut instances = self.registered(Vec::new()).await?;
+                instances.retain(|instance| instance.address == Some(address.to_string()));
+                Ok(instances)
+            }
+            Target::Containers(name) => Box::pin(self.ready_containers(name)).await,
+            Target::Vpc(id) => Box::pin(self.jump_hosts(id)).await,
+            _ => self.registered(filters(target)).await,
+        }
+    }
+
+    /// Returns the keys and values by which Run Command selects a target.
+    pub async fn run_command_filters(&self, target: &Target) -> Result<Vec<(String, String)>> {
+        if target.is_container() {
+            return Err(
+                Error::usage("Run Command does not reach containers").hint("Leave --via out.")
+            );
+        }
+        if let Some((tag, _)) = self.match_as_one_tag(target).await {
+            return Ok(filters(&tag));
+        }
+        if !matches!(target, Target::Address(_)) {
+            return Ok(filters(target));
+        }
+        match &self.describe(Some(target)).await?[..] {
+            [only] => Ok(filters(&Target::Id(only.id.clone()))),
+            _ => Err(Error::usage(format!(
+                "{target} is not the address of exactly one instance"
+            ))
+            .hint("Name the instances by a tag.")),
+        }
+    }
+
+    /// Returns the target's reading as one tag and its instances, if that reading matches any.
+    async fn match_as_one_tag(&self, target: &Target) -> Option<(Target, Vec<Instance>)> {
+        let tag = target.as_one_tag()?;
+        let instances = self.registered(filters(&tag)).await.ok()?;
+        (!instances.is_empty()).then_some((tag, instances))
+    }
+
+    /// Lists the registered instances that pass every filter, by id.
+    pub(super) async fn registered(&self, filters: Vec<(String, String)>) -> Result<Vec<Instance>> {
+        let filters: Vec<_> = filters
+            .into_iter()
+            .filter_map(|(key, value)| {
+                InstanceInformationStringFilter::builder()
+                    .key(key)
+                    .values(value)
+                    .build()
+                    .ok()
+            })
+            .collect();
         let call = self
             .ssm
             .describe_instance_information()
-            .set_filters(filter.map(|filter| vec![filter]))
+            .set_filters((!filters.is_empty()).then_some(filters))
             .max_results(PAGE_SIZE);
         let reply = self
             .send(|| call.clone().into_paginator().items().send().try_collect())
@@ -51,6 +105,12 @@ impl Client {
 
     /// Asks whether an instance is running, stopped or gone.
     pub async fn presence(&self, instance: &InstanceId) -> Result<Presence> {
+        if instance.container_parts().is_some() {
+            return Ok(match Box::pin(self.container(instance)).await? {
+                Some(container) if !container.is_gone() => Presence::Running,
+                _ => Presence::Gone,
+            });
+        }
         let rows = self.properties(Some(instance)).await?;
         let Some(row) = rows.first() else {
             return Ok(Presence::Gone);
@@ -83,11 +143,16 @@ impl Client {
     }
 }
 
-/// Returns the key and the value by which Systems Manager selects a target.
-pub(crate) fn filter(target: &Target) -> (String, &str) {
+/// Returns the keys and values by which Systems Manager selects a target. It has none for an
+/// address, a container or a VPC.
+pub(super) fn filters(target: &Target) -> Vec<(String, String)> {
+    let tag = |key: &str, value: &str| (format!("tag:{key}"), value.to_owned());
     match target {
-        Target::Id(id) => ("InstanceIds".to_owned(), id.as_str()),
-        Target::Tag { key, value } => (format!("tag:{key}"), value),
+        Target::Id(id) => vec![("InstanceIds".to_owned(), id.to_string())],
+        Target::Tag { key, value } => vec![tag(key, value)],
+        Target::Tags(tags) => tags.iter().map(|(key, value)| tag(key, value)).collect(),
+        Target::Group(name) => vec![tag(GROUP_TAG, name)],
+        Target::Address(_) | Target::Containers(_) | Target::Vpc(_) => Vec::new(),
     }
 }
 

@@ -1,18 +1,25 @@
 //! The calls to AWS, made with its SDK.
 
+mod ec2;
+mod ecs;
+mod execute_command;
 mod inventory;
+mod jump;
 mod session;
 mod socket;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use adit_aws::{Aws, Service, explain, is_expired};
 use adit_core::{Error, ErrorKind, Result};
+use adit_remote::InstanceId;
 use aws_sdk_ssm::config::retry::RetryConfig;
 use aws_sdk_ssm::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_ssm::types::DocumentFormat;
+use parking_lot::Mutex;
 
-pub(crate) use self::inventory::filter;
+use crate::Container;
 
 /// The SDK's clients for one account and region.
 pub(crate) struct Client {
@@ -20,6 +27,8 @@ pub(crate) struct Client {
     pub ssm: aws_sdk_ssm::Client,
     /// The client for calls that must not be repeated.
     pub ssm_once: aws_sdk_ssm::Client,
+    /// The containers that were last seen ready, so that each session need not ask again.
+    containers: Mutex<HashMap<InstanceId, Container>>,
 }
 
 impl Client {
@@ -35,6 +44,7 @@ impl Client {
         Self {
             ssm: aws_sdk_ssm::Client::new(&config.build()),
             ssm_once: aws_sdk_ssm::Client::new(&aws.config_without_retries(Service::Ssm)),
+            containers: Mutex::default(),
             aws,
         }
     }

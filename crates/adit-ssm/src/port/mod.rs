@@ -3,6 +3,7 @@
 //! A session carries one connection as it is ([`whole`]) or many in smux frames ([`Mux`]). A
 //! route's sessions are kept in a pool, which grows under load.
 
+mod hops;
 mod mux;
 mod pool;
 mod stream;

@@ -32,7 +32,7 @@ const BULK_TRAFFIC: f64 = 48.0 * 1024.0;
 const STALL_TIME: Duration = Duration::from_secs(1);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a destination has to take a connection. The agent's own dial waits two minutes.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long after its last answer a destination is trusted to take another connection.
 const TRUST_TIME: Duration = Duration::from_secs(10);
 
@@ -127,12 +127,11 @@ impl Mux {
             tokio::select! {
                 biased;
                 _ = stream.peek() => {}
-                () = self.probe() => {}
+                _ = self.probe() => {}
             }
         };
         if timeout(CONNECT_TIMEOUT, outcome).await.is_err() {
-            self.shared.state.lock().is_stuck = true;
-            return Err(silence(&self.shared.destination, CONNECT_TIMEOUT));
+            return Err(self.give_up());
         }
         match stream.failure() {
             Some(error) => Err(error),
@@ -140,23 +139,32 @@ impl Mux {
         }
     }
 
+    /// Finds out whether the destination takes connections, unless that has shown lately.
+    pub(super) async fn check(self: &Arc<Self>) -> Result<()> {
+        let outcome = timeout(CONNECT_TIMEOUT, self.probe()).await;
+        outcome.unwrap_or_else(|_| Err(self.give_up()))
+    }
+
+    fn give_up(&self) -> Error {
+        self.shared.state.lock().is_stuck = true;
+        silence(&self.shared.destination, CONNECT_TIMEOUT)
+    }
+
     /// Returns once the agent has dialled for every connection that was opened before.
     ///
     /// The agent reports only a dial that fails. But it dials one at a time, and answers a close, so
     /// the answer to a connection that is closed at once shows that those before it are settled.
-    async fn probe(self: &Arc<Self>) {
+    async fn probe(self: &Arc<Self>) -> Result<()> {
         let _probing = self.probing.lock().await;
         let last_answer = self.shared.state.lock().last_answer;
         if last_answer.is_some_and(|time| time.elapsed() < TRUST_TIME) {
-            return;
+            return Ok(());
         }
-        let Ok(mut probe) = self.open_stream().await else {
-            return;
-        };
+        let mut probe = self.open_stream().await?;
         let _ = probe.shutdown().await;
-        if probe.peek().await.is_ok() {
-            self.shared.state.lock().last_answer = Some(Instant::now());
-        }
+        probe.peek().await?;
+        self.shared.state.lock().last_answer = Some(Instant::now());
+        Ok(())
     }
 
     async fn open_stream(self: &Arc<Self>) -> Result<Stream> {

@@ -1,34 +1,32 @@
 //! The port sessions of one route.
 
-use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use adit_core::{Cause, Error, ErrorKind, Result};
-use adit_remote::transport::{Connections, Dialer, MAX_SESSIONS, Pipe};
+use adit_core::{Error, Result};
+use adit_remote::transport::{Dialer, MAX_SESSIONS, Pipe};
 use adit_remote::{Context, InstanceId, Route, Wait};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 
+use super::hops::{Carrier, Hops};
 use super::mux::{Load, Mux};
-use super::{PORT_DOCUMENT, REMOTE_HOST_DOCUMENT, SSH_DOCUMENT, whole};
-use crate::session::{PortMode, Session, StartRequest};
-use crate::{Sessions, lookup};
+use super::whole;
+use crate::Sessions;
 
 /// How long a session that was added under load is kept without a connection.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 /// How long a connection waits for a session of its own before it shares a busy one.
 const SHARE_AFTER: Duration = Duration::from_secs(1);
-const MAX_HOPS: usize = 5;
 
 /// Sessions to one destination. One is added when the others are busy, and one that is lost is
 /// replaced when the next connection needs it.
 pub(crate) struct Pool(Arc<Shared>);
 
 struct Shared {
-    sessions: Sessions,
+    hops: Hops,
     route: Route,
     context: Context,
     muxes: Mutex<Vec<Arc<Mux>>>,
@@ -39,16 +37,10 @@ struct Shared {
     starting: Arc<tokio::sync::Mutex<Option<(Instant, Error)>>>,
 }
 
-/// A session that can take a connection.
-enum Carrier {
-    Shared(Arc<Mux>),
-    Whole(Box<Session>),
-}
-
 impl Pool {
     pub fn new(sessions: Sessions, route: Route, context: Context) -> Self {
         let shared = Arc::new(Shared {
-            sessions,
+            hops: Hops::new(sessions, route.clone(), context.clone()),
             route,
             context,
             muxes: Mutex::default(),
@@ -149,6 +141,19 @@ impl Dialer for Pool {
         self.0.best(Load::HeldUp).is_some()
     }
 
+    fn check(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            match self.0.best(Load::Calm) {
+                Some(mux) => mux.check().await,
+                None => Ok(()),
+            }
+        })
+    }
+
+    fn instance(&self) -> Option<InstanceId> {
+        self.0.hops.last()
+    }
+
     fn dial(&self) -> BoxFuture<'_, Result<Box<dyn Pipe>>> {
         Box::pin(async move {
             match self.carrier().await? {
@@ -204,77 +209,11 @@ impl Shared {
 
     /// Starts a session, and keeps it if it can be shared.
     async fn add(&self, wait: Wait) -> Result<Carrier> {
-        let session = Box::pin(self.start(wait)).await?;
-        match session.established.port_mode() {
-            Some(PortMode::Mux { .. }) => {
-                let mux = Mux::new(session, self.route.destination());
-                self.muxes.lock().push(Arc::clone(&mux));
-                Ok(Carrier::Shared(mux))
-            }
-            Some(PortMode::Stream | PortMode::Basic) => Ok(Carrier::Whole(Box::new(session))),
-            None => Err(Error::usage("the document does not start a port session")),
+        let carrier = Box::pin(self.hops.connect(wait)).await?;
+        if let Carrier::Shared(mux) = &carrier {
+            self.muxes.lock().push(Arc::clone(mux));
         }
-    }
-
-    /// Starts a session on the first instance that answers. Each is tried in every round, since an
-    /// instance shows as online for minutes after it has gone.
-    async fn start(&self, wait: Wait) -> Result<Session> {
-        let instances = self.instances(wait).await?;
-        let mut retries = wait.retries(&self.context);
-        loop {
-            let mut errors = Vec::new();
-            for instance in &instances {
-                match self
-                    .sessions
-                    .start(&self.request(instance), &self.context)
-                    .await
-                {
-                    Err(error) if error.kind() == ErrorKind::Unreachable => errors.push(error),
-                    outcome => return outcome,
-                }
-            }
-            let most_hopeful = errors.into_iter().min_by_key(|error| match error.cause() {
-                Some(Cause::NoAnswer) => 0,
-                Some(Cause::NotConnected) => 1,
-                _ => 2,
-            });
-            let error = most_hopeful.expect("a look-up finds at least one instance");
-            self.sessions.pause(&instances, error, &mut retries).await?;
-        }
-    }
-
-    /// Finds the instances to try. Any match can serve as a hop to another host, but a port of the
-    /// instance itself needs the one instance that is meant.
-    async fn instances(&self, wait: Wait) -> Result<Vec<InstanceId>> {
-        let api = self.sessions.api();
-        let is_loopback = |host: &str| {
-            host.parse::<IpAddr>()
-                .is_ok_and(|address| address.is_loopback())
-        };
-        if self.route.remote_host().is_none_or(is_loopback) {
-            return Ok(vec![
-                lookup::one(api, &self.route.target, wait, &self.context).await?,
-            ]);
-        }
-        let mut hops = lookup::all(api, &self.route.target, wait, &self.context).await?;
-        hops.truncate(MAX_HOPS);
-        Ok(hops)
-    }
-
-    fn request(&self, instance: &InstanceId) -> StartRequest {
-        let host = self.route.remote_host();
-        let default_document = match (host, self.route.connections) {
-            (Some(_), _) => REMOTE_HOST_DOCUMENT,
-            (None, Connections::One) => SSH_DOCUMENT,
-            (None, Connections::Many) => PORT_DOCUMENT,
-        };
-        let document = self.route.document.as_deref().unwrap_or(default_document);
-        let request = StartRequest::new(instance.clone(), Some(document))
-            .parameter("portNumber", self.route.port.to_string());
-        match host {
-            Some(host) => request.parameter("host", host),
-            None => request,
-        }
+        Ok(carrier)
     }
 }
 

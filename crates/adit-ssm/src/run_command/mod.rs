@@ -13,7 +13,7 @@ use aws_sdk_ssm::types::{CommandInvocationStatus, CommandStatus};
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Account, aws};
+use crate::Account;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
 /// The agent takes a shorter timeout for a mistake, and uses an hour.
@@ -95,19 +95,23 @@ impl Job<'_> {
                 "the command is longer than Run Command's limit of about 60,000 bytes",
             ));
         }
-        let (key, value) = aws::filter(&self.login.target);
+        let filters = account
+            .client
+            .run_command_filters(&self.login.target)
+            .await?;
+        let targets = filters.into_iter().map(|(key, value)| {
+            aws_sdk_ssm::types::Target::builder()
+                .key(key)
+                .values(value)
+                .build()
+        });
         let reason = account.sessions().settings().reason.as_ref();
         let client = &account.client;
         let call = client
             .ssm_once
             .send_command()
             .document_name("AWS-RunShellScript")
-            .targets(
-                aws_sdk_ssm::types::Target::builder()
-                    .key(key)
-                    .values(value)
-                    .build(),
-            )
+            .set_targets(Some(targets.collect()))
             .parameters("commands", vec![script])
             .parameters(
                 "executionTimeout",

@@ -28,6 +28,8 @@ pub(crate) use self::places::{Place, Places, Purpose};
 
 /// The document that holds the account's preferences, and is started when none is named.
 pub const PREFERENCES_DOCUMENT: &str = "SSM-SessionManagerRunShell";
+/// The document that ECS starts for ExecuteCommand. A request for it is sent as that call.
+pub(crate) const ECS_DOCUMENT: &str = "AmazonECS-ExecuteInteractiveCommand";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// What StartSession is asked for.

@@ -48,7 +48,7 @@ impl Codes {
     pub fn of(arguments: &[OsString]) -> Self {
         let has_command = || arguments.iter().any(|argument| argument == "--");
         match arguments.get(1).and_then(|name| name.to_str()) {
-            Some("exec" | "shell" | "proxy") => Self::PassedThrough,
+            Some("exec" | "shell" | "proxy" | "connect") => Self::PassedThrough,
             Some("tunnel") if has_command() => Self::PassedThrough,
             _ => Self::Own,
         }

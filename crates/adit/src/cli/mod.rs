@@ -1,6 +1,7 @@
 //! The command line: one module per command, each with its `Args` and its `run`.
 
 mod aws_args;
+mod connect;
 mod cp;
 mod doctor;
 mod exec;
@@ -31,7 +32,7 @@ pub use self::cp::remote_side;
 use self::exit::{Codes, Exit};
 use crate::console::Console;
 
-const TARGETS: &str = "A TARGET is an id (i-…, mi-…, ecs:…), a Name tag, or tag:Key=Value. Where commands run, USER@ may stand in front.";
+const TARGETS: &str = "A TARGET is an id (i-…, mi-…), a Name tag, tag:Key=Value[,tag:Key=Value], a private address, asg:NAME or ecs:CLUSTER/SERVICE[/CONTAINER]. Where commands run, USER@ may stand in front.";
 
 /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, safe password
 /// changes, and a doctor for Terraform plugins.
@@ -47,6 +48,7 @@ enum Command {
     Install(install::Args),
     Ls(ls::Args),
     Tunnel(tunnel::Args),
+    Connect(connect::Args),
     Proxy(proxy::Args),
     SshConfig(ssh_config::Args),
     Shell(shell::Args),
@@ -65,6 +67,7 @@ impl Command {
             Self::Install(args) => args.run(console),
             Self::Ls(args) => Box::pin(args.run(console)).await,
             Self::Tunnel(args) => Box::pin(args.run(console)).await,
+            Self::Connect(args) => Box::pin(args.run(console)).await,
             Self::Proxy(args) => Box::pin(args.run(console)).await,
             Self::SshConfig(args) => args.run(console),
             Self::Shell(args) => Box::pin(args.run(console)).await,

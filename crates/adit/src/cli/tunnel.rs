@@ -8,30 +8,50 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Error, Result, duration};
-use adit_remote::tunnel::{Listen, reachable};
-use adit_remote::{Forward, Remote, Route, Target, Tunnel, Wait};
+use adit_remote::proxy::Pattern;
+use adit_remote::tunnel::{Port, reachable};
+use adit_remote::{Proxy, Route, Target, Wait};
 use adit_ssm::Account;
 use futures_util::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::json;
 
 use super::exit::Exit;
-use super::forward_spec::ForwardSpec;
+use super::forward_spec::{FarEnd, ForwardSpec, NearEnd};
 use super::session_args::SessionArgs;
 use crate::console::Console;
-use crate::detach::{self, Life, Order};
+use crate::detach::{self, Life, Listening, Order, Ports};
 use crate::os;
 use crate::os::signals::{Stop, StopSignals};
 
-/// Forward local ports to an instance, or to hosts that it reaches
-#[derive(clap::Args)]
-pub struct Args {
-    #[arg(value_parser = super::parse::<Target>)]
-    target: Target,
+const OUTSIDE_THE_PROXY: &str = "The command gets it as ALL_PROXY. AWS's SDKs, the aws CLI and adit take a proxy \
+                                 from HTTPS_PROXY instead, so calls to AWS stay outside it.";
 
-    /// [[BIND:]PORT:][HOST:]REMOTE_PORT. Without PORT, or with 0, a free one is taken. Repeatable
-    #[arg(short = 'L', value_name = "FORWARD", required = true, value_parser = super::parse::<ForwardSpec>)]
+/// Forward local ports to an instance, to hosts that it reaches, or to its whole VPC
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("ports").required(true).multiple(true))]
+#[expect(clippy::struct_excessive_bools, reason = "the flags are independent")]
+pub struct Args {
+    /// It may be left out if every -L names a DESTINATION. An instance in that one's VPC is then taken
+    #[arg(value_parser = super::parse::<Target>)]
+    target: Option<Target>,
+
+    /// [[BIND:]PORT:][HOST:]REMOTE_PORT, or [[BIND:]PORT:]DESTINATION with rds:NAME, elasticache:NAME or eks:NAME.
+    /// Without PORT, or with 0, a free one is taken. Repeatable
+    #[arg(short = 'L', value_name = "FORWARD", group = "ports", value_parser = super::parse::<ForwardSpec>)]
     forwards: Vec<ForwardSpec>,
+
+    /// Serve SOCKS5 and HTTP on this port, as a proxy to any host that the instance reaches
+    #[arg(short = 'D', value_name = "[BIND:]PORT", group = "ports", num_args = 0..=1, default_missing_value = "0", value_parser = super::parse::<NearEnd>)]
+    proxy: Option<NearEnd>,
+
+    /// Limit the proxy to HOST[:PORT], such as *.internal:5432 or 10.0.0.0/16. Repeatable
+    #[arg(long, value_name = "PATTERN", value_parser = super::parse::<Pattern>)]
+    allow: Vec<Pattern>,
+
+    /// Start a stopped instance if none that is running serves. It is left running
+    #[arg(long)]
+    start: bool,
 
     /// Let other users of this computer connect to a loopback port
     #[arg(long)]
@@ -42,7 +62,7 @@ pub struct Args {
     sessions: usize,
 
     /// Use this document instead of AWS's port forwarding documents
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "proxy")]
     document: Option<String>,
 
     /// Return once the tunnel works, and leave it running until the Terraform or OpenTofu above it ends
@@ -53,11 +73,11 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = super::duration, default_value = "30m", requires = "detach")]
     idle: Duration,
 
-    /// Print one line of JSON for each forward once it is ready
+    /// Print one line of JSON for each port once it is ready
     #[arg(long)]
     json: bool,
 
-    /// Run this, then close the tunnel. ADIT_HOST and ADIT_PORT hold the first forward
+    /// Run this, then close the tunnel. ADIT_HOST and ADIT_PORT hold the first port, and ALL_PROXY the proxy
     #[arg(last = true)]
     command: Vec<OsString>,
 
@@ -67,68 +87,99 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, console: &Arc<Console>) -> Result<Exit> {
-        let forwards: Vec<_> = self
-            .forwards
-            .iter()
-            .map(|spec| self.forward(spec))
-            .collect();
-        forwards
-            .iter()
-            .try_for_each(|(_, route)| route.validate())?;
+        self.check()?;
         let account = self.session.account(console).await?;
         if self.detach {
-            return self.run_detached(&account, forwards, console).await;
+            return Box::pin(self.run_detached(&account, console)).await;
         }
         let mut signals = StopSignals::listen()?;
-        let outcome = self
-            .serve(account.remote(), &forwards, &mut signals, console)
-            .await;
+        let outcome = Box::pin(self.serve(&account, &mut signals, console)).await;
         account.shutdown().await;
         outcome
     }
 
-    fn forward(&self, spec: &ForwardSpec) -> (Listen, Route) {
-        let listen = Listen {
-            host: spec.bind.clone().unwrap_or(Listen::default().host),
-            port: spec.local_port,
-            any_user: self.any_user,
-        };
-        let route = Route::new(
-            self.target.clone(),
-            spec.host.clone(),
-            spec.remote_port,
-            self.session.wait,
-        );
-        (
-            listen,
-            Route {
-                document: self.document.clone(),
-                sessions: self.sessions,
-                ..route
-            },
-        )
+    /// Makes the checks that need no credentials.
+    fn check(&self) -> Result<()> {
+        if self.proxy.is_some() {
+            self.required_target()?;
+        } else if !self.allow.is_empty() {
+            return Err(Error::usage("--allow limits a proxy, and there is none").hint("Add -D."));
+        }
+        for spec in &self.forwards {
+            if let FarEnd::Port(host, port) = &spec.far {
+                self.route_to_port(host.as_ref(), *port)?.validate()?;
+            }
+        }
+        Ok(())
     }
 
-    async fn run_detached(
-        &self,
-        account: &Account,
-        forwards: Vec<(Listen, Route)>,
-        console: &Console,
-    ) -> Result<Exit> {
-        let life = detach::terraform_above().map_or(Life::UntilIdle(self.idle), Life::With);
-        let running = detach::start(
-            account,
-            Order {
-                forwards: forwards.clone(),
-                life,
-                must_connect: true,
-            },
-            console,
-        )
-        .await?;
-        for (address, (_, route)) in running.addresses.iter().zip(&forwards) {
-            self.announce(*address, route, Some(running.pid), console)?;
+    fn required_target(&self) -> Result<Target> {
+        self.target.clone().ok_or_else(|| {
+            Error::usage("no target was given").hint(
+                "Name an instance. adit chooses one itself only for rds:NAME, elasticache:NAME and eks:NAME.",
+            )
+        })
+    }
+
+    fn route_to_port(&self, host: Option<&String>, port: u16) -> Result<Route> {
+        let target = self.required_target()?;
+        Ok(self.with_options(Route::new(target, host.cloned(), port, self.session.wait)))
+    }
+
+    fn with_options(&self, route: Route) -> Route {
+        Route {
+            document: self.document.clone(),
+            sessions: self.sessions,
+            start_instance: self.start,
+            ..route
         }
+    }
+
+    /// Looks up the named destinations, and sees that the proxy's instance is there.
+    async fn ports(&self, account: &Account) -> Result<Ports> {
+        let wait = self.session.wait;
+        let forward = async |spec: &ForwardSpec| {
+            let route = match &spec.far {
+                FarEnd::Port(host, port) => self.route_to_port(host.as_ref(), *port)?,
+                FarEnd::Named(destination) => {
+                    let server = destination.find(account.aws()).await?;
+                    let route = destination.route(account, &server, self.target.clone(), wait);
+                    self.with_options(route.await?)
+                }
+            };
+            Ok::<_, Error>((spec.near.listen(self.any_user), route))
+        };
+        let mut ports = Ports {
+            forwards: try_join_all(self.forwards.iter().map(forward)).await?,
+            proxy: None,
+        };
+        if let Some(near) = &self.proxy {
+            let target = self.required_target()?;
+            if self.start {
+                account.start_if_stopped(&target, Wait::new(wait)).await?;
+            }
+            account.await_connected(&target, Wait::new(wait)).await?;
+            let proxy = Proxy {
+                target,
+                allow: self.allow.clone(),
+                wait,
+                needs_existing_instance: false,
+            };
+            ports.proxy = Some((near.listen(self.any_user), proxy));
+        }
+        Ok(ports)
+    }
+
+    async fn run_detached(&self, account: &Account, console: &Console) -> Result<Exit> {
+        let life = detach::terraform_above().map_or(Life::UntilIdle(self.idle), Life::With);
+        let ports = self.ports(account).await?;
+        let order = Order {
+            ports: ports.clone(),
+            life,
+            must_connect: true,
+        };
+        let running = detach::start(account, order, console).await?;
+        self.announce(&ports, &running.listening, Some(running.pid), console)?;
         if let Life::UntilIdle(limit) = life {
             console.note(format!(
                 "It ends after {} without a connection, or with: kill {}",
@@ -144,63 +195,97 @@ impl Args {
 
     async fn serve(
         &self,
-        remote: &Remote,
-        forwards: &[(Listen, Route)],
+        account: &Account,
         signals: &mut StopSignals,
         console: &Console,
     ) -> Result<Exit> {
-        let mut tunnels = Vec::new();
-        for (listen, route) in forwards {
-            tunnels.push(Tunnel::open(listen, Forward::new(remote, route.clone())?).await?);
-        }
-        tokio::select! {
-            ready = try_join_all(tunnels.iter().map(|tunnel| tunnel.forward().prepare(Wait::new(self.session.wait)))) => ready?,
+        let opening = async {
+            let ports = self.ports(account).await?;
+            let (open, listening) = ports.open(account.remote(), true).await?;
+            self.announce(&ports, &listening, None, console)?;
+            Ok::<_, Error>((open, listening))
+        };
+        let (open, listening) = tokio::select! {
+            opened = opening => opened?,
             stop = signals.next() => return Ok(stop.into()),
         };
-        for tunnel in &tunnels {
-            self.announce(tunnel.address(), tunnel.forward().route(), None, console)?;
-        }
         let Some((program, arguments)) = self.command.split_first() else {
             os::allow_many_connections();
             signals.next().await;
             return Ok(Exit::Success);
         };
 
-        let first = reachable(tunnels[0].address());
+        let first = reachable(listening[0].address);
         let mut command = tokio::process::Command::new(program);
         command
             .args(arguments)
             .env("ADIT_HOST", first.ip().to_string())
             .env("ADIT_PORT", first.port().to_string());
+        if let Some(proxy) = listening.get(self.forwards.len()) {
+            // With the h, curl leaves names to the instance. Go's clients always do.
+            let url = format!("socks5h://{}", reachable(proxy.address));
+            command.env("ALL_PROXY", &url).env("all_proxy", &url);
+        }
         let exit = run_child(command, signals)
             .await
             .map_err(|error| Error::caused(format!("cannot run {}", program.display()), &error))?;
         tokio::select! {
-            closed = try_join_all(tunnels.into_iter().map(Tunnel::close)) => closed.map(|_| exit),
+            closed = try_join_all(open.into_iter().map(Port::close)) => closed.map(|_| exit),
             stop = signals.next() => Ok(stop.into()),
         }
     }
 
+    /// Says where each port leads. `listening` has the forwards, and then the proxy.
     fn announce(
         &self,
-        address: SocketAddr,
-        route: &Route,
+        ports: &Ports,
+        listening: &[Listening],
         pid: Option<u32>,
         console: &Console,
     ) -> Result<()> {
         console.clear_progress();
-        if self.json {
+        let tell = |address: SocketAddr, fields: serde_json::Value, sentence: String| {
+            if !self.json {
+                if self.command.is_empty() || io::stderr().is_terminal() {
+                    console.note(format!("{address} {sentence}"));
+                }
+                return Ok(());
+            }
             let address = reachable(address);
-            let mut line = json!({"local_host": address.ip(), "local_port": address.port(), "target": route.target.to_string(), "remote_host": route.host, "remote_port": route.port});
+            let mut line = json!({"local_host": address.ip(), "local_port": address.port()});
+            for (name, value) in fields.as_object().into_iter().flatten() {
+                line[name] = value.clone();
+            }
             if let Some(pid) = pid {
                 line["pid"] = pid.into();
             }
-            return console.json(&line);
+            console.json(&line)
+        };
+        for ((_, route), listening) in ports.forwards.iter().zip(listening) {
+            let mut route = route.clone();
+            if let (Target::Vpc(_), Some(chosen)) = (&route.target, &listening.instance) {
+                route.target = Target::Id(chosen.clone());
+            }
+            let mut fields = json!({"target": route.target.to_string(), "remote_host": route.host, "remote_port": route.port});
+            if let Some(name) = &route.name {
+                fields["destination"] = name.as_str().into();
+            }
+            tell(
+                listening.address,
+                fields,
+                format!("leads to {}", route.destination()),
+            )?;
         }
-        if self.command.is_empty() || io::stderr().is_terminal() {
-            console.note(format!("{address} leads to {}", route.destination()));
+        let Some(((_, proxy), listening)) = ports.proxy.as_ref().zip(listening.last()) else {
+            return Ok(());
+        };
+        let address = reachable(listening.address);
+        let fields = json!({"target": proxy.target.to_string(), "url": format!("socks5://{address}"), "http_url": format!("http://{address}")});
+        let mut sentence = format!("is a SOCKS5 and HTTP proxy to {}", proxy.destination());
+        if !self.command.is_empty() {
+            sentence = format!("{sentence}\n{OUTSIDE_THE_PROXY}");
         }
-        Ok(())
+        tell(listening.address, fields, sentence)
     }
 }
 
@@ -208,7 +293,7 @@ impl Args {
 ///
 /// The command gets each signal exactly once, since Terraform takes a second Ctrl-C as an order to
 /// drop its work. A terminal signals it directly. Without one it has its own group, and adit does.
-async fn run_child(
+pub(super) async fn run_child(
     mut command: tokio::process::Command,
     signals: &mut StopSignals,
 ) -> io::Result<Exit> {

@@ -124,6 +124,10 @@ impl Reporter for Console {
             .set_message(text::printable(message));
     }
 
+    fn note(&self, message: &str) {
+        Console::note(self, text::printable(message));
+    }
+
     fn progress_done(&self) {
         if let Some(spinner) = self
             .status

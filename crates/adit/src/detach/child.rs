@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use adit_aws::Aws;
 use adit_core::{Error, Reporter, Result};
-use adit_remote::{Forward, Remote, Tunnel, Wait};
+use adit_remote::tunnel::Port;
 use adit_ssm::Account;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{Briefing, Life, News, Order, Running};
+use super::{Briefing, Life, News, Running};
 use crate::os;
 use crate::os::signals::StopSignals;
 
@@ -51,24 +51,24 @@ async fn run() -> Result<()> {
         .map_err(|_| Error::usage("this argument is for adit's own use"))?;
     let account = Account::new(Aws::take_over(aws).await?, settings, Arc::new(Parent))?;
     let serve = async {
-        let tunnels = tokio::select! {
-            tunnels = open(account.remote(), &order) => tunnels?,
+        let (ports, listening) = tokio::select! {
+            opened = order.ports.open(account.remote(), order.must_connect) => opened?,
             _ = from_parent.next_line() => return Ok(()),
         };
         let running = Running {
             pid: std::process::id(),
-            addresses: tunnels.iter().map(Tunnel::address).collect(),
+            listening,
         };
         let claim = claim.and_then(|path| hold(&path, &running));
         tell(&News::Ready(running));
         while match order.life {
             Life::With(owner) => os::is_running(owner),
-            Life::UntilIdle(limit) => tunnels.iter().any(|tunnel| tunnel.idle_time() < limit),
+            Life::UntilIdle(limit) => ports.iter().any(|port| port.idle_time() < limit),
         } {
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
         drop(claim);
-        futures_util::future::try_join_all(tunnels.into_iter().map(Tunnel::close))
+        futures_util::future::try_join_all(ports.into_iter().map(Port::close))
             .await
             .map(drop)
     };
@@ -78,20 +78,6 @@ async fn run() -> Result<()> {
     };
     account.shutdown().await;
     outcome
-}
-
-async fn open(remote: &Remote, order: &Order) -> Result<Vec<Tunnel>> {
-    let mut tunnels = Vec::new();
-    for (listen, route) in &order.forwards {
-        let tunnel = Tunnel::open(listen, Forward::new(remote, route.clone())?).await?;
-        if order.must_connect {
-            tunnel.forward().prepare(Wait::new(route.wait)).await?;
-        } else {
-            tunnel.forward().try_quickly().await?;
-        }
-        tunnels.push(tunnel);
-    }
-    Ok(tunnels)
 }
 
 /// Writes and locks the claim. Dropping the file removes it.
@@ -110,6 +96,10 @@ struct Parent;
 impl Reporter for Parent {
     fn progress(&self, message: &str) {
         tell(&News::Progress(message.to_owned()));
+    }
+
+    fn note(&self, message: &str) {
+        tell(&News::Note(message.to_owned()));
     }
 
     fn warn(&self, warning: &Error) {

@@ -2,9 +2,9 @@
 //! before the provisioner that needs its tunnel starts.
 
 pub mod child;
+mod ports;
 
 use std::fs::File;
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -12,12 +12,11 @@ use std::time::Duration;
 
 use adit_aws::Handover;
 use adit_core::{Error, Reporter, Result};
-use adit_remote::Route;
-use adit_remote::tunnel::Listen;
 use adit_ssm::{Account, Settings};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
+pub use self::ports::{Listening, Ports};
 use crate::os;
 
 /// The argument that makes this program the detached process.
@@ -26,7 +25,7 @@ pub const ARGUMENT: &str = "--serve-detached-tunnel";
 /// The tunnels that the detached process is to open.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
-    pub forwards: Vec<(Listen, Route)>,
+    pub ports: Ports,
     pub life: Life,
     /// Whether an instance that cannot be reached now is an error, or only a warning.
     pub must_connect: bool,
@@ -44,7 +43,7 @@ pub enum Life {
 #[derive(Serialize, Deserialize)]
 pub struct Running {
     pub pid: u32,
-    pub addresses: Vec<SocketAddr>,
+    pub listening: Vec<Listening>,
 }
 
 /// All that the child is told. It goes through a pipe, so that the credentials are in no argument or variable.
@@ -60,6 +59,7 @@ struct Briefing {
 #[derive(Serialize, Deserialize)]
 enum News {
     Progress(String),
+    Note(String),
     Warning(Error),
     Ready(Running),
     Failed(Error),
@@ -119,6 +119,7 @@ pub async fn start(account: &Account, order: Order, reporter: &dyn Reporter) -> 
         while let Ok(Some(line)) = lines.next_line().await {
             match serde_json::from_str(&line).map_err(|error| failed(&error))? {
                 News::Progress(message) => reporter.progress(&message),
+                News::Note(message) => reporter.note(&message),
                 News::Warning(warning) => reporter.warn(&warning),
                 News::Ready(running) => return Ok(running),
                 News::Failed(error) => return Err(error),
@@ -136,10 +137,10 @@ fn claim_path(account: &Account, order: &Order) -> Option<PathBuf> {
     let Life::With(owner) = order.life else {
         return None;
     };
-    if order.forwards.iter().all(|(listen, _)| listen.port == 0) {
+    if !order.ports.has_fixed_port() {
         return None;
     }
-    let key = serde_json::to_vec(&(account.aws().region(), &order.forwards)).ok()?;
+    let key = serde_json::to_vec(&(account.aws().region(), &order.ports)).ok()?;
     let digest = adit_remote::files::sha256(&key[..]).ok()?;
     Some(std::env::temp_dir().join(format!("adit-tunnel-{owner}-{}", &digest[..16])))
 }

@@ -89,6 +89,12 @@ block! {
 block! {
     /// URLs in place of AWS's public ones.
     struct Endpoints {
+        /// For EC2.
+        ec2: String [optional],
+        /// For ECS.
+        ecs: String [optional],
+        /// For EKS.
+        eks: String [optional],
         /// For ElastiCache.
         elasticache: String [optional],
         /// For KMS.
@@ -213,6 +219,9 @@ impl WebIdentityRole {
 impl Endpoints {
     fn read(&self) -> impl Iterator<Item = (Service, String)> {
         [
+            (Service::Ec2, &self.ec2),
+            (Service::Ecs, &self.ecs),
+            (Service::Eks, &self.eks),
             (Service::ElastiCache, &self.elasticache),
             (Service::Kms, &self.kms),
             (Service::Lambda, &self.lambda),

@@ -6,6 +6,8 @@ mod file;
 mod file_content;
 mod lambda;
 mod password;
+mod proxy;
+mod rds_token;
 mod rotation;
 mod ssh;
 mod support;
@@ -31,6 +33,8 @@ pub fn server() -> Server<Adit> {
     Server::new(Adit::default())
         .ephemeral::<tunnel::Tunnel>()
         .data_source::<tunnel::Tunnel>()
+        .ephemeral::<proxy::Proxy>()
+        .ephemeral::<rds_token::RdsToken>()
         .ephemeral::<ssh::Ssh>()
         .resource::<exec::Exec>()
         .action::<exec::ExecAction>()

@@ -1,30 +1,44 @@
-use std::net::SocketAddr;
+//! `adit_tunnel`.
+
 use std::sync::Arc;
 
-use adit_remote::tunnel::{Listen, reachable};
+use adit_core::{Error, ErrorKind};
+use adit_remote::tunnel::Listen;
 use adit_remote::{Forward, Route, Target};
+use adit_ssm::Account;
+use adit_ssm::destination::{Destination, Server};
 use adit_tfplugin::{Attr, DataSource, Diagnostic, Ephemeral, block};
 use parking_lot::Mutex;
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, LiveReporter, account, parse, reporter, required, wait,
+    Call, Checked, Diagnose, LiveReporter, account, at_most_one, listen, listening_on, parse,
+    reporter, required, wait,
 };
-use crate::detach::{self, Life, Order};
+use crate::detach::{self, Life, Listening, Order, Ports};
 
 block! {
-    /// A local port that leads to a port of an instance, or to a host that the instance reaches.
+    /// A local port that leads to a port of an instance, to a host that the instance reaches, or to a
+    /// database, cache or cluster by its name.
     ///
-    /// It never stalls a plan: an instance that cannot be reached now is a warning, and connections
-    /// then wait for it. Use the ephemeral resource. The data source is for Terraform before 1.10, and
-    /// is not read when a saved plan is applied.
+    /// It tries the way when it opens, with one empty connection. An instance that cannot be reached now, or a port
+    /// that refuses, is a warning that gives the cause, and connections wait for the instance. Use the ephemeral
+    /// resource. The data source is for Terraform before 1.10, and is not read when a saved plan is applied.
     pub struct Tunnel {
-        /// An instance id, a Name tag, or `tag:Key=Value`. With `remote_host`, any match that is online serves.
-        target: String [required],
-        /// The port to reach.
-        remote_port: u16 [required],
-        /// A host that the instance reaches. Default: the instance itself.
-        remote_host: String [optional],
+        /// The instance, as [any target](../cli.md#targets). With `remote_host` or `destination`, any match that is
+        /// online serves. With `destination` it may be left out: adit then takes an instance in that VPC which can
+        /// connect, and prefers one tagged `adit:jump`.
+        target: String [optional],
+        /// `rds:NAME`, `elasticache:NAME` or `eks:NAME`, in place of `remote_host` and `remote_port`.
+        destination: String [optional],
+        /// The port to reach. With `destination`, it is a result.
+        remote_port: u16 [optional, computed],
+        /// A host that the instance reaches. Default: the instance itself. With `destination`, it is a result: the
+        /// name on the server's certificate.
+        remote_host: String [optional, computed],
+        /// Start a stopped instance if none that is running serves. **A plan starts it too**, since a plan opens the
+        /// tunnel. It is left running.
+        start_instance: bool [optional],
         /// The address to listen on. Default `127.0.0.1`.
         local_host: String [optional, computed],
         /// The port to listen on. Default: any that is free.
@@ -35,55 +49,107 @@ block! {
         sessions: u8 [optional],
         /// A session document in place of AWS's own for port forwarding.
         document: String [optional],
-        /// How long a connection waits for a booting instance. Default `"10m"`.
+        /// How long a connection waits for a booting instance. Default `"10m"`, or 10 seconds where EC2 says that a
+        /// name or tag matches no instance at all.
         wait: String [optional],
+        /// The instance that the tunnel goes through, or null if none could be reached when it opened.
+        instance_id: String [computed],
     }
 }
 
 impl Tunnel {
-    fn route(&self) -> Checked<Option<Route>> {
-        let target = parse(&self.target, "target", str::parse::<Target>)?;
+    fn check(&self) -> Checked {
+        self.listen()?;
+        let has_destination = self.destination()?.is_some();
+        for other in [
+            ("remote_host", self.remote_host.known().is_some()),
+            ("remote_port", self.remote_port.known().is_some()),
+        ] {
+            at_most_one(&[("destination", has_destination), other])?;
+        }
+        for (name, is_set) in [
+            ("target", self.target.is_set()),
+            ("remote_port", self.remote_port.is_set()),
+        ] {
+            if !is_set && !self.destination.is_set() {
+                let detail =
+                    "Give target and remote_port, or a destination such as \"rds:orders\".";
+                return Err(Diagnostic::error(format!("{name} is missing"), detail).at(name));
+            }
+        }
+        self.route_to_port().map(drop)
+    }
+
+    fn destination(&self) -> Checked<Option<Destination>> {
+        parse(&self.destination, "destination", str::parse)
+    }
+
+    fn target(&self) -> Checked<Option<Target>> {
+        parse(&self.target, "target", str::parse)
+    }
+
+    fn route_to_port(&self) -> Checked<Option<Route>> {
         let wait = wait(&self.wait)?;
-        let Some((target, port)) = target.zip(self.remote_port.cloned()) else {
+        let Some((target, port)) = self.target()?.zip(self.remote_port.cloned()) else {
             return Ok(None);
         };
         let route = Route::new(target, self.remote_host.cloned(), port, wait);
+        self.with_options(route).map(Some)
+    }
+
+    async fn route(&self, account: &Account) -> Checked<Route> {
+        self.check()?;
+        let Some(destination) = self.destination()? else {
+            return required(self.route_to_port()?, "target");
+        };
+        let server = find(&destination, account).await?;
+        let route = destination.route(account, &server, self.target()?, wait(&self.wait)?);
+        self.with_options(route.await.at("destination")?)
+    }
+
+    fn with_options(&self, route: Route) -> Checked<Route> {
         let route = Route {
             document: self.document.cloned(),
             sessions: self.sessions.cloned().unwrap_or(1).into(),
+            start_instance: self.start_instance == Attr::Known(true),
+            needs_existing_instance: !self.wait.is_set(),
             ..route
         };
-        route.validate().diagnose().map(|()| Some(route))
+        route.validate().diagnose().map(|()| route)
     }
 
-    fn listen(&self) -> Listen {
-        Listen {
-            host: self.local_host.cloned().unwrap_or(Listen::default().host),
-            port: self.local_port.cloned().unwrap_or(0),
+    fn listen(&self) -> Checked<Listen> {
+        Ok(Listen {
             any_user: self.any_user == Attr::Known(true),
-        }
+            ..listen(&self.local_host, &self.local_port)?
+        })
     }
 
-    fn check(&self) -> Checked {
-        if self.local_port == Attr::Known(0) {
-            // Terraform would not let the result differ from the argument.
-            return Err(Diagnostic::error(
-                "local_port must not be 0",
-                "Leave it out, or set it to null, to get a free port.",
-            )
-            .at("local_port"));
-        }
-        self.route().map(drop)
-    }
-
-    fn listening_on(&mut self, address: SocketAddr) {
-        self.local_host = Attr::Known(
-            self.local_host
-                .cloned()
-                .unwrap_or_else(|| reachable(address).ip().to_string()),
+    fn set_results(&mut self, route: &Route, listening: &Listening) {
+        listening_on(
+            listening.address,
+            &mut self.local_host,
+            &mut self.local_port,
         );
-        self.local_port = Attr::Known(address.port());
+        self.remote_host = route.host.clone().into();
+        self.remote_port = Attr::Known(route.port);
+        self.instance_id = listening.instance.as_ref().map(ToString::to_string).into();
     }
+}
+
+/// Looks a destination up, for an argument named `destination`.
+pub(super) async fn find(destination: &Destination, account: &Account) -> Checked<Server> {
+    let advise = |error: Error| {
+        match error.kind() {
+        ErrorKind::NotFound => error.hint(
+            "If this configuration creates it, write the destination with a value that is unknown until then: \
+             the `id` of a cluster or a cache, or the `arn` of an aws_db_instance.",
+        ),
+        _ => error,
+    }
+    };
+    let found = Box::pin(destination.find(account.aws())).await;
+    found.map_err(advise).at("destination")
 }
 
 impl Ephemeral<Adit> for Tunnel {
@@ -99,16 +165,18 @@ impl Ephemeral<Adit> for Tunnel {
             return Ok(None);
         }
         let live = Arc::new(LiveReporter(reporter(call), Mutex::default()));
-        let forward = Forward::new(
-            &account(call).await?.remote().reporting_to(live),
-            required(self.route()?, "target")?,
-        )
-        .diagnose()?;
-        let tunnel = adit_remote::Tunnel::open(&self.listen(), forward)
+        let account = account(call).await?.reporting_to(live);
+        let route = self.route(&account).await?;
+        let forward = Forward::new(account.remote(), route).diagnose()?;
+        let tunnel = adit_remote::Tunnel::open(&self.listen()?, forward)
             .await
             .diagnose()?;
         tunnel.forward().try_quickly().await.diagnose()?;
-        self.listening_on(tunnel.address());
+        let listening = Listening {
+            address: tunnel.address(),
+            instance: tunnel.forward().instance(),
+        };
+        self.set_results(tunnel.forward().route(), &listening);
         Ok(Some(tunnel))
     }
 
@@ -127,18 +195,22 @@ impl DataSource<Adit> for Tunnel {
     async fn read(&mut self, call: &Call) -> Checked {
         let terraform = detach::terraform_above()
             .unwrap_or_else(|| std::os::unix::process::parent_id().cast_signed());
+        let account = account(call).await?;
+        let route = self.route(&account).await?;
         let order = Order {
-            forwards: vec![(self.listen(), required(self.route()?, "target")?)],
+            ports: Ports {
+                forwards: vec![(self.listen()?, route.clone())],
+                proxy: None,
+            },
             life: Life::With(terraform),
             must_connect: false,
         };
-        let running = detach::start(&account(call).await?, order, &*reporter(call))
+        let running = detach::start(&account, order, &*reporter(call))
             .await
             .diagnose()?;
-        running
-            .addresses
-            .into_iter()
-            .for_each(|address| self.listening_on(address));
+        for listening in &running.listening {
+            self.set_results(&route, listening);
+        }
         Ok(())
     }
 }

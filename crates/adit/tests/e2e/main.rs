@@ -26,6 +26,7 @@ mod policies;
 mod provider_resources;
 mod provider_ssh;
 mod provider_tunnel;
+mod reach;
 mod renewal;
 mod sandbox;
 mod scripts;

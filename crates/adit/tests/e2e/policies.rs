@@ -17,10 +17,10 @@ use crate::support::sql::{ADMIN_SECRET, Engine, SqlServer, USER_SECRET};
 use crate::support::terraform::{Core, Workspace};
 use crate::support::{tools, wait_until};
 
-const USER: &str = "OwnSessionsOfUser";
+pub(crate) const USER: &str = "OwnSessionsOfUser";
 const ROLE: &str = "OwnSessionsOfRole";
 const COMMANDS: &str = "Commands";
-const TUNNELS: &str = "Tunnels";
+pub(crate) const TUNNELS: &str = "Tunnels";
 const FIND: &str = "FindInstances";
 const KMS: &str = "EncryptedSessions";
 const READ_DOCUMENTS: &str = "ReadDocuments";
@@ -67,7 +67,7 @@ fn read_pages(folder: &Path, pages: &mut Vec<String>) {
     }
 }
 
-fn attach(aws: &Sandbox, names: &[&str]) {
+pub(crate) fn attach(aws: &Sandbox, names: &[&str]) {
     let policies = documented();
     aws.set_policies(
         names
@@ -84,12 +84,12 @@ fn start_under(names: &[&str], config: Config) -> (Home, Sandbox) {
 
 /// Also catches the optional calls, whose denial adit would pass over.
 #[track_caller]
-fn assert_nothing_denied(aws: &Sandbox) {
+pub(crate) fn assert_nothing_denied(aws: &Sandbox) {
     assert_eq!(aws.policy_denials(), [""; 0]);
 }
 
 #[track_caller]
-fn assert_denied(aws: &Sandbox, action: &str, resource: &str) {
+pub(crate) fn assert_denied(aws: &Sandbox, action: &str, resource: &str) {
     let denials = aws.policy_denials();
     let is_it = |denial: &String| denial.starts_with(action) && denial.contains(resource);
     assert!(denials.iter().any(is_it), "{denials:#?}");
@@ -115,7 +115,7 @@ fn newest_session(aws: &Sandbox) -> String {
 
 #[test]
 fn the_manual_has_no_policy_that_is_not_tested_here() {
-    let mut tested = [
+    let mut tested = vec![
         USER,
         ROLE,
         COMMANDS,
@@ -131,6 +131,7 @@ fn the_manual_has_no_policy_that_is_not_tested_here() {
         LAMBDA,
         AUDITED,
     ];
+    tested.extend(crate::reach::policies::TESTED);
     tested.sort_unstable();
     assert_eq!(documented().into_keys().collect::<Vec<_>>(), tested);
 }

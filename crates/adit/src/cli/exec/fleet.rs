@@ -1,6 +1,6 @@
 //! `adit exec` on many instances.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use adit_core::{Effect, Error, ErrorKind, Result};
@@ -91,7 +91,12 @@ impl FleetArgs {
             }
         };
         if !self.json {
-            console.note(summary(&outcomes));
+            let names = if self.all && !work.login.target.is_container() {
+                account.names().await
+            } else {
+                BTreeMap::new()
+            };
+            console.note(summary(&outcomes, &names));
         }
         let highest = outcomes.iter().map(|outcome| state(outcome).1).max();
         Ok(Exit::Code(highest.unwrap_or(0)))
@@ -187,16 +192,24 @@ fn state(outcome: &Outcome) -> (&'static str, u8) {
     }
 }
 
-/// Returns the closing table of exit codes.
-fn summary(outcomes: &[Outcome]) -> String {
-    let mut rows = vec![["INSTANCE", "EXIT", ""].map(str::to_owned)];
+/// Returns the closing table of exit codes. `names` has the instances' names by id.
+fn summary(outcomes: &[Outcome], names: &BTreeMap<String, String>) -> String {
+    let mut rows = vec![["INSTANCE", "EXIT", "NAME", ""].map(str::to_owned)];
     for outcome in outcomes {
         let (exit, remark) = match &outcome.status {
             Ok(code) if outcome.is_cut => (code.to_string(), "AWS cut the output short"),
             Ok(code) => (code.to_string(), ""),
             Err(error) => (state(outcome).0.to_owned(), error.summary()),
         };
-        rows.push([outcome.instance.to_string(), exit, remark.to_owned()]);
+        let name = names
+            .get(outcome.instance.as_str())
+            .map_or("-", String::as_str);
+        rows.push([
+            outcome.instance.to_string(),
+            exit,
+            name.to_owned(),
+            remark.to_owned(),
+        ]);
     }
     table(&rows)
 }

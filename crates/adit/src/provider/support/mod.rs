@@ -4,6 +4,7 @@ mod arguments;
 mod destroy;
 mod diagnostics;
 mod hosts;
+mod listen;
 mod notices;
 mod placement;
 mod unconfigured;
@@ -12,6 +13,7 @@ pub use self::arguments::{at_most_one, check_variable_names, login, parse, requi
 pub use self::destroy::{on_unreachable, unless_gone};
 pub use self::diagnostics::{Diagnose, LiveReporter, diagnostic, reporter};
 pub use self::hosts::{account, host, planned_host, stored_host};
+pub use self::listen::{listen, listening_on};
 pub use self::notices::{announce, because_of, warn_not_kept};
 pub use self::placement::{Names, Placement};
 pub use self::unconfigured::remote_or_refusal;

@@ -1,5 +1,7 @@
 //! Why an instance cannot be reached: each step of the way is checked, up to the first that fails.
 
+mod container;
+
 use adit_aws::{Aws, Options};
 use adit_core::{Cause, Error, ErrorKind, SharedReporter};
 use adit_remote::{InstanceId, Target, Wait, posix};
@@ -69,6 +71,11 @@ async fn check(
     passed.push(format!("credentials: {}", identity.arn));
     passed.push(format!("region: {}", account.aws().region()));
 
+    if let Some(name) = target.container_name() {
+        let instance = Box::pin(container::check(account, &name, passed)).await?;
+        let outcome = check_sessions(account, instance, passed).await;
+        return outcome.map_err(container::explain_session_failure);
+    }
     let instance = account
         .remote()
         .resolve(target, Wait::none())

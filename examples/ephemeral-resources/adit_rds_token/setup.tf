@@ -1,0 +1,6 @@
+terraform {
+  required_providers {
+    adit       = { source = "terraform.local/adit/adit" }
+    postgresql = { source = "cyrilgdn/postgresql" }
+  }
+}
