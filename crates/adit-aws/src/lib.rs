@@ -9,15 +9,18 @@ mod credentials;
 mod ec2;
 mod endpoint;
 mod explain;
+mod files;
 mod handover;
 mod http_client;
 mod network;
 mod options;
 mod profiles;
+mod proxy;
 mod resolver;
 mod roles;
 pub mod roots;
 mod signing;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,8 +41,9 @@ pub use crate::explain::{explain, is_expired, is_throttling, never_sent};
 pub use crate::handover::Handover;
 use crate::http_client::Pooling;
 pub use crate::network::{Network, Stream};
-pub use crate::options::{AssumeRole, Keys, MfaPrompt, Options, Service, WebIdentity};
+pub use crate::options::{AssumeRole, Dialect, Keys, MfaPrompt, Options, Service, WebIdentity};
 use crate::profiles::Profiles;
+use crate::proxy::Proxies;
 use crate::resolver::Resolver;
 
 /// The time that one attempt of a call from [`Aws::config`] may take.
@@ -70,22 +74,21 @@ impl Aws {
         initial: Option<Credentials>,
     ) -> Result<Self> {
         // The SDK has no client for this service, and so does not read its variable.
-        if let Some(url) = std::env::var("AWS_ENDPOINT_URL_SSMMESSAGES")
-            .ok()
-            .filter(|url| !url.is_empty())
-        {
+        if let Some(url) = files::variable("AWS_ENDPOINT_URL_SSMMESSAGES") {
             options.endpoints.entry(Service::SsmMessages).or_insert(url);
         }
         options.validate()?;
-        let profiles = Profiles::load(&options).await?;
-        let network = Network::from_env(profiles.ca_bundle());
+        let profiles = Profiles::load(&options)?;
+        let ca_bundle = options.ca_bundle.clone().or_else(|| profiles.ca_bundle());
+        let network = Network::new(Proxies::new(&options), ca_bundle.as_deref());
 
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .no_credentials()
             .identity_cache(IdentityCache::no_cache())
             .http_client(http_client::new(&network, Pooling::On))
-            .profile_files(profiles.files())
-            .profile_name(profiles.selected())
+            .profile_files(profiles.for_sdk()?)
+            .profile_name("default")
+            .retry_config(profiles.retries())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             .timeout_config(
                 TimeoutConfig::builder()
@@ -96,8 +99,11 @@ impl Aws {
         if let Ok(name) = AppName::new(concat!("adit-", env!("CARGO_PKG_VERSION"))) {
             loader = loader.app_name(name);
         }
-        if let Some(region) = &options.region {
-            loader = loader.region(Region::new(region.clone()));
+        if let Some(region) = options.region.clone().or_else(|| profiles.region()) {
+            loader = loader.region(Region::new(region));
+        }
+        if options.use_fips {
+            loader = loader.use_fips(true);
         }
         let base = Box::pin(loader.load()).await;
         let region = base.region().filter(|region| !region.as_ref().is_empty());
@@ -112,7 +118,7 @@ impl Aws {
         options::check_region(region.as_ref()).map_err(|error| {
             error.with_kind(ErrorKind::Credentials).detail(format!(
                 "It comes from AWS_REGION, AWS_DEFAULT_REGION or profile {:?}.",
-                profiles.selected()
+                profiles.selected().name
             ))
         })?;
 
@@ -122,6 +128,7 @@ impl Aws {
         };
         let resolver = Resolver {
             options,
+            base: endpoints.base.clone(),
             sts: endpoints.config(Service::Sts),
             session_name,
         };
@@ -212,19 +219,22 @@ impl Aws {
 
     async fn check_account(&self) -> Result<()> {
         let allowed = &self.options().allowed_account_ids;
-        if allowed.is_empty() {
+        let forbidden = &self.options().forbidden_account_ids;
+        if allowed.is_empty() && forbidden.is_empty() {
             return Ok(());
         }
         let Identity { account, arn } = self.identity().await?;
-        if allowed.contains(&account) {
+        let (fault, instead) = if forbidden.contains(&account) {
+            ("is in forbidden_account_ids", "another account".to_owned())
+        } else if !allowed.is_empty() && !allowed.contains(&account) {
+            ("is not in allowed_account_ids", allowed.join(" or "))
+        } else {
             return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::Credentials,
-            format!("AWS account {account} is not in allowed_account_ids"),
-        )
-        .detail(format!("The credentials belong to {arn}."))
-        .hint(format!("Use credentials for {}.", allowed.join(" or "))))
+        };
+        let summary = format!("AWS account {account} {fault}");
+        Err(Error::new(ErrorKind::Credentials, summary)
+            .detail(format!("The credentials belong to {arn}."))
+            .hint(format!("Use credentials for {instead}.")))
     }
 }
 

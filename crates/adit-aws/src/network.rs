@@ -1,7 +1,7 @@
 //! The one way out to AWS, shared by API calls and the websocket so that the two cannot differ.
 
 use std::future::poll_fn;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use adit_core::{Error, ErrorKind, Result, chain, duration};
 use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls_pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use crate::roots;
+use crate::proxy::{Proxies, Proxy};
+use crate::{files, roots};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time between TCP keepalive probes. A NAT gateway drops a connection that is idle for 350 s, as
@@ -34,7 +34,7 @@ pub struct Network(Arc<Settings>);
 
 #[derive(Debug)]
 struct Settings {
-    proxies: Matcher,
+    proxies: Proxies,
     ca_bundle: Option<PathBuf>,
     /// The TLS configuration. Reading the system's roots takes longer than the rest of start-up, so it
     /// is made on first use.
@@ -42,11 +42,11 @@ struct Settings {
 }
 
 impl Network {
-    /// Takes the proxies from `HTTPS_PROXY` and `NO_PROXY`.
-    pub(crate) fn from_env(ca_bundle: Option<PathBuf>) -> Self {
+    /// Creates a network. The CA bundle is not read until it is needed.
+    pub(crate) fn new(proxies: Proxies, ca_bundle: Option<&Path>) -> Self {
         Self(Arc::new(Settings {
-            proxies: Matcher::from_env(),
-            ca_bundle,
+            proxies,
+            ca_bundle: ca_bundle.map(files::expand),
             tls: OnceLock::new(),
         }))
     }
@@ -66,12 +66,12 @@ impl Network {
             .parse()
             .map_err(|error| Error::caused(format!("{address} is not an address"), &error))?;
         let proxy = if secure {
-            self.0.proxies.intercept(&destination)
+            self.0.proxies.choose(url)?
         } else {
             None
         };
         let route = match &proxy {
-            Some(proxy) => format!("{address} through the proxy {}", proxy.uri()),
+            Some(proxy) => format!("{address} through the proxy {}", proxy.uri),
             None => address,
         };
         let hint = if proxy.is_some() {
@@ -128,7 +128,7 @@ impl Network {
 }
 
 /// Opens a TCP connection, directly or by a CONNECT to the proxy.
-async fn dial(destination: Uri, proxy: Option<&Intercept>) -> Result<TcpStream, String> {
+async fn dial(destination: Uri, proxy: Option<&Proxy>) -> Result<TcpStream, String> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
@@ -138,11 +138,8 @@ async fn dial(destination: Uri, proxy: Option<&Intercept>) -> Result<TcpStream, 
         let stream = connector.call(destination).await;
         return Ok(stream.map_err(|error| chain(&error))?.into_inner());
     };
-    if proxy.uri().scheme_str() != Some("http") {
-        return Err("only a proxy with an http:// address is supported".into());
-    }
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), connector);
-    if let Some(login) = proxy.basic_auth() {
+    let mut tunnel = Tunnel::new(proxy.uri.clone(), connector);
+    if let Some(login) = &proxy.login {
         tunnel = tunnel.with_auth(login.clone());
     }
     poll_fn(|context| tunnel.poll_ready(context))

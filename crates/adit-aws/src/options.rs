@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::handover::exposed;
 
 /// The user's choices of region, credentials and endpoints. Whatever is left out comes from the
-/// environment and the profiles, as it does for the aws CLI.
+/// environment and the profiles, as it does for the tool that [`dialect`](Self::dialect) names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
+    /// Whose rules apply to the environment and the shared files.
+    pub dialect: Dialect,
     /// The region, which wins over `AWS_REGION` and the profile.
     pub region: Option<String>,
     /// The profile to use. One that is named here wins over keys in the environment, as it does for
@@ -29,6 +31,17 @@ pub struct Options {
     pub shared_credentials_files: Vec<PathBuf>,
     /// The accounts that the credentials may belong to. An empty list allows any.
     pub allowed_account_ids: Vec<String>,
+    /// The accounts that the credentials must not belong to.
+    pub forbidden_account_ids: Vec<String>,
+    /// The proxy in place of `HTTPS_PROXY`, or empty text for none. It may hold a password.
+    #[serde(with = "exposed::optional")]
+    pub https_proxy: Option<SecretString>,
+    /// The hosts to reach without the proxy, in place of `NO_PROXY`.
+    pub no_proxy: Option<String>,
+    /// The PEM file of the authorities to trust, in place of `AWS_CA_BUNDLE` and the profile's.
+    pub ca_bundle: Option<PathBuf>,
+    /// Whether to call FIPS endpoints, whatever the environment and the profile say.
+    pub use_fips: bool,
     /// A role to assume with a token, which wins over [`keys`](Self::keys).
     pub web_identity: Option<WebIdentity>,
     /// Roles to assume in order, each with the credentials of the one before.
@@ -66,6 +79,18 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// The tool whose reading of the environment and the shared files is followed.
+///
+/// The two disagree in places, and adit must sign as whichever one runs beside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    /// The aws CLI.
+    #[default]
+    Cli,
+    /// hashicorp/aws.
+    Terraform,
 }
 
 /// Refuses text that cannot be the name of a region.

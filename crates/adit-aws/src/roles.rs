@@ -1,6 +1,5 @@
 //! Assuming roles through STS.
 
-use std::env;
 use std::time::{Duration, SystemTime};
 
 use adit_core::{Error, ErrorKind, ExposeSecret, Result, text};
@@ -9,7 +8,7 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_sts::types::{self, PolicyDescriptorType, Tag};
 use aws_types::SdkConfig;
 
-use crate::profiles::{expand_home, path_from_env};
+use crate::files::{self, path_from_env};
 use crate::{AssumeRole, MfaPrompt, WebIdentity, explain};
 
 /// Assumes `role` with `credentials`, after asking for an MFA code if the role needs one.
@@ -57,14 +56,14 @@ pub(crate) async fn assume_with_web_identity(
     identity: &WebIdentity,
     default_session_name: &str,
 ) -> Result<Credentials> {
-    let role_arn = or_env(identity.role_arn.as_deref(), "AWS_ROLE_ARN").ok_or_else(|| {
+    let role_arn = identity.role_arn.as_deref().ok_or_else(|| {
         Error::usage("the web identity has no role").hint("Set role_arn or AWS_ROLE_ARN.")
     })?;
-    let session_name = or_env(identity.session_name.as_deref(), "AWS_ROLE_SESSION_NAME");
+    let session_name = identity.session_name.as_deref();
     let reply = aws_sdk_sts::Client::new(sts)
         .assume_role_with_web_identity()
-        .role_arn(&role_arn)
-        .role_session_name(session_name.as_deref().unwrap_or(default_session_name))
+        .role_arn(role_arn)
+        .role_session_name(session_name.unwrap_or(default_session_name))
         .web_identity_token(web_identity_token(identity)?.trim())
         .set_duration_seconds(identity.duration.map(seconds))
         .set_policy(identity.policy.clone())
@@ -72,7 +71,7 @@ pub(crate) async fn assume_with_web_identity(
         .send()
         .await;
     let issued = reply.map_err(|error| explain("sts:AssumeRoleWithWebIdentity", &error));
-    issued_credentials(&role_arn, issued.map(|reply| reply.credentials))
+    issued_credentials(role_arn, issued.map(|reply| reply.credentials))
 }
 
 fn web_identity_token(identity: &WebIdentity) -> Result<String> {
@@ -85,7 +84,7 @@ fn web_identity_token(identity: &WebIdentity) -> Result<String> {
             "Set web_identity_token, web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE.",
         ));
     };
-    let bytes = fs_err::read(expand_home(&path)).map_err(|error| {
+    let bytes = files::read(&files::expand(&path)).map_err(|error| {
         Error::caused("cannot read the web identity token", &error)
             .with_kind(ErrorKind::Credentials)
     })?;
@@ -132,14 +131,6 @@ fn issued_credentials(
         SystemTime::try_from(issued.expiration).ok(),
         "sts",
     ))
-}
-
-/// Returns the value that was given, or else that of an environment variable that is not empty.
-fn or_env(given: Option<&str>, variable: &str) -> Option<String> {
-    match given {
-        Some(value) => Some(value.to_owned()),
-        None => env::var(variable).ok().filter(|value| !value.is_empty()),
-    }
 }
 
 fn seconds(duration: Duration) -> i32 {

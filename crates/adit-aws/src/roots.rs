@@ -46,7 +46,7 @@ pub fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<ClientConf
 
 fn read_bundle(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let what = format!("the CA bundle {}", path.display());
-    let bytes = fs_err::read(path)
+    let bytes = crate::files::read(path)
         .map_err(|error| Error::usage(format!("cannot read the CA bundle: {error}")))?;
     // Comments between certificates may be in any encoding.
     let decoded = text::decode(&bytes, &what);

@@ -110,6 +110,23 @@ impl Blob {
         Ok(buffer)
     }
 
+    /// Returns the offset from which there are only zeros, which is the length if it ends in none.
+    pub fn start_of_final_zeros(&self) -> io::Result<u64> {
+        const BLOCK: usize = 64 << 10;
+        static ZEROS: [u8; BLOCK] = [0; BLOCK];
+        let mut end = self.len;
+        while end > 0 {
+            let start = end.saturating_sub(BLOCK as u64);
+            let block = self.part(start, end - start).head(BLOCK)?;
+            if block != ZEROS[..block.len()] {
+                let last = block.iter().rposition(|byte| *byte != 0).unwrap_or(0);
+                return Ok(start + last as u64 + 1);
+            }
+            end = start;
+        }
+        Ok(0)
+    }
+
     /// Returns a reader that starts at the first byte.
     pub fn reader(&self) -> Reader {
         Reader {

@@ -53,8 +53,8 @@ causes! {
     NotABinary "not-a-binary" files: "The file is not a program.",
         "`file` calls it empty, HTML, a zip or text.",
         "Download it again, unpack it, or run `git lfs pull`.";
-    TruncatedBinary "truncated-binary" files: "The file is cut short.",
-        "It is smaller than the released file.",
+    TruncatedBinary "truncated-binary" files: "The file is cut short, or a part of it has become zeros.",
+        "Its size or its checksum is not that of the released file.",
         "Delete it, from any plugin cache too, and run `terraform init` again.";
     ExecBitMissing "exec-bit-missing" files: "The file has lost its execute bit, as files do in CI artifacts.",
         "`ls -l` shows no x.",
@@ -68,7 +68,7 @@ causes! {
     CrlfShebang "crlf-shebang" files: "The script has Windows line endings.",
         "Its first line ends in a carriage return.",
         "Convert it with dos2unix, and add `*.sh text eol=lf` to .gitattributes.";
-    CommandMissing "command-missing" other: "A command is not on PATH.",
+    CommandMissing "command-missing" other: "A command does not exist, or is not on PATH.",
         "`command -v` does not find it.",
         "Install it, or name another interpreter.";
     SocketPathTooLong "socket-path-too-long" files: "TMPDIR is too long for the plugin's socket.",
@@ -86,6 +86,12 @@ causes! {
     OutOfMemory "out-of-memory" other: "The plugin ran out of memory.",
         "oom_kill rises in /sys/fs/cgroup/memory.events. `signal: killed` alone is no proof: Terraform kills a plugin that is late.",
         "Give the job more memory, or use fewer provider aliases.";
+    ResourceLimit "resource-limit" other: "A limit on open files, processes or the size of arguments was reached.",
+        "`ulimit -a` shows the limits, and /sys/fs/cgroup/pids.max a container's.",
+        "Raise the limit with `ulimit -n` or `ulimit -u`, or lower -parallelism.";
+    BlockedByPolicy "blocked-by-policy" other: "A group policy or security software stops or stalls the program.",
+        "The log of the antivirus, AppLocker, SELinux or fapolicyd names the file.",
+        "Have the program allowed in that policy or security software. For providers, TF_PLUGIN_CACHE_DIR gives them one folder to allow.";
     PluginCrash "plugin-crash" other: "The provider crashed.",
         "The log has `panic:` and a stack trace.",
         "Try another version of the provider, and report the trace to its makers.";
@@ -116,9 +122,15 @@ causes! {
     WaitingForInput "waiting-for-input" other: "Terraform is waiting for someone to type a value.",
         "Its last output is `Enter a value:`.",
         "Give -input=false, and set the variable or -auto-approve.";
+    LongWait "long-wait" other: "A resource has been at work for ten minutes or more, and may hang.",
+        "Run `adit doctor --hang` while it waits. Databases and clusters often do take this long.",
+        "Look for a prompt in its script, such as that of sudo, ssh or apt, and give that command its non-interactive flag. `adit doctor --hang` finds a leftover process.";
     LambdaResent "lambda-resent" other: "The AWS provider sent a Lambda call again.",
         "The debug log has http.resend_count on an invocation.",
         "Use adit_lambda_invocation, or make the function safe to repeat.";
+    StartFailed "start-failed" other: "A program did not start, for a reason that adit does not know.",
+        "The log says that it did not start, and nothing in the log fits another cause.",
+        "Run again with TF_LOG=debug and give that log to `adit doctor --log`, run `adit doctor` where it fails, and start the program by hand to see its own error.";
 }
 
 impl Cause {

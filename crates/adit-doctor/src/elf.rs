@@ -18,6 +18,10 @@ pub(crate) struct Elf {
     /// Whether it has an entry point and something to load.
     pub is_program: bool,
     pub segments: Vec<Segment>,
+    /// The address at which it starts.
+    entry: u64,
+    /// Where in the file the table of sections is, or 0.
+    section_table: u64,
     pub interpreter: Option<String>,
     pub soname: Option<String>,
     pub needed: Vec<String>,
@@ -88,6 +92,26 @@ impl Elf {
             .unwrap_or(0)
     }
 
+    /// Describes zeros that stand where code or data must be, as they do after a download into a
+    /// file that was made at its full size, or after a crash before the disk was written.
+    pub fn zeroed_part(&self, blob: &Blob) -> Option<String> {
+        let zeros = blob.start_of_final_zeros().ok()?;
+        let loaded = self.segments.iter().filter(|segment| segment.size > 0);
+        let last_segment = loaded.map(|segment| segment.offset).max()?;
+        // Data may end in zeros by right, but no linker writes a whole segment or table of them.
+        let has_lost_table = (zeros..blob.len).contains(&self.section_table);
+        if zeros < self.extent() && (zeros <= last_segment || has_lost_table) {
+            let length = blob.len;
+            return Some(format!(
+                "From byte {zeros} of {length} on, it holds only zeros."
+            ));
+        }
+        let entry = self.offset_of(self.entry).filter(|_| self.is_program)?;
+        let code = blob.part(entry, 64).head(64).ok()?;
+        (code == [0; 64])
+            .then(|| format!("Its code at byte {entry}, where it starts, is only zeros."))
+    }
+
     /// Returns where in the file the byte is that gets loaded at `address`.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.segments.iter().find_map(|segment| {
@@ -114,6 +138,8 @@ impl Elf {
         let endian = header.endian().ok()?;
         let mut found = Self {
             is_64_bit: header.is_type_64(),
+            entry: header.e_entry(endian).into(),
+            section_table: header.e_shoff(endian).into(),
             ..Self::default()
         };
         let mut entries: &[H::Dyn] = &[];
@@ -141,8 +167,7 @@ impl Elf {
             }
         }
         let is_loadable = matches!(header.e_type(endian), elf::ET_EXEC | elf::ET_DYN);
-        found.is_program =
-            is_loadable && header.e_entry(endian).into() != 0_u64 && !found.segments.is_empty();
+        found.is_program = is_loadable && found.entry != 0 && !found.segments.is_empty();
 
         let entries = entries
             .iter()

@@ -1,13 +1,22 @@
 //! The files in a tar from `docker export` or `docker save`. Nothing is unpacked by name.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use crate::blob::{Blob, GZIP};
+use crate::blob::{Blob, GZIP, Reader};
 
 const MAX_LAYER_SIZE: u64 = 8 << 30;
 const MAX_FILES: usize = 2_000_000;
+/// Linux opens no longer path.
+const MAX_PATH_LENGTH: usize = 4096;
+/// The most that the paths of all files, links and the folders above them may add up to.
+const MAX_TOTAL_PATH_LENGTH: usize = 256 << 20;
+/// The most that one file's headers may hold. The tar crate keeps them in memory, whatever their size.
+const MAX_HEADERS: usize = 1 << 20;
+/// The most padding after an archive's end mark. More is a part that was never written.
+const MAX_PADDING: u64 = 1 << 20;
 
 /// What an image holds at one path.
 #[derive(Clone)]
@@ -19,24 +28,33 @@ pub(crate) enum Node {
 
 /// The files of a container image, with its layers applied.
 #[derive(Default)]
-pub(crate) struct Image(BTreeMap<PathBuf, Node>);
+pub(crate) struct Image {
+    nodes: BTreeMap<PathBuf, Node>,
+    /// The length of all the paths that it has been given.
+    path_bytes: usize,
+}
 
 impl Image {
     /// Reads a tar from `docker export` or `docker save`.
     pub fn read(archive: &Blob) -> io::Result<Self> {
         let mut outer = Self::default();
-        outer.apply(archive)?;
+        // A layer may lack the end mark. The archive around it shows that it is whole.
+        if outer.apply(archive)? == End::Abrupt {
+            return Err(io::Error::other("it is cut short"));
+        }
         let Some(layers) = outer.layers()? else {
             return Ok(outer);
         };
         let mut image = Self::default();
-        layers.iter().try_for_each(|layer| image.apply(layer))?;
+        for layer in &layers {
+            image.apply(layer)?;
+        }
         Ok(image)
     }
 
     /// Returns what is at an absolute path, without following links.
     pub fn get(&self, path: &Path) -> Option<&Node> {
-        self.0.get(path)
+        self.nodes.get(path)
     }
 
     /// Returns the layers of a saved image, or `None` for an exported one.
@@ -68,7 +86,8 @@ impl Image {
             .transpose()
     }
 
-    fn apply(&mut self, layer: &Blob) -> io::Result<()> {
+    /// Adds the files of one archive, and returns how it ended.
+    fn apply(&mut self, layer: &Blob) -> io::Result<End> {
         let layer = match &layer.head(4)?[..] {
             [] => return Err(io::Error::other("it is empty")),
             head if head.starts_with(GZIP) => Blob::collect(
@@ -83,9 +102,20 @@ impl Image {
             _ => layer.clone(),
         };
         let mut added = Self::default();
-        let damaged = |_| io::Error::other("it is not a tar archive, or is damaged");
-        for entry in tar::Archive::new(layer.reader()).entries_with_seek()? {
-            let entry = entry.map_err(damaged)?;
+        let header_bytes = Cell::new(0);
+        let mut archive = tar::Archive::new(Headers {
+            reader: layer.reader(),
+            count: &header_bytes,
+            has_met_end: false,
+        });
+        for entry in archive.entries_with_seek()? {
+            if header_bytes.take() > MAX_HEADERS {
+                return Err(io::Error::other("a file's headers pass the limit of 1 MiB"));
+            }
+            let entry =
+                entry.map_err(|_| io::Error::other("it is not a tar archive, or is damaged"))?;
+            self.count_path(entry.path_bytes().len())?;
+            self.count_path(entry.link_name_bytes().map_or(0, |target| target.len()))?;
             let path = rooted(&entry.path()?);
             let kind = entry.header().entry_type();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -107,36 +137,97 @@ impl Image {
                 }
                 _ => Node::File(layer.part(entry.raw_file_position(), entry.size())),
             };
-            added.0.insert(path, node);
-            if added.0.len() + self.0.len() > MAX_FILES {
-                return Err(io::Error::other(
-                    "it has more than the limit of two million files",
-                ));
-            }
+            added.nodes.insert(path, node);
+            check_count(added.nodes.len() + self.nodes.len())?;
         }
-        for (path, node) in added.0 {
+        for (path, node) in added.nodes {
             if !matches!(node, Node::Directory) {
                 self.remove(&path);
             }
             for folder in path.ancestors().skip(1) {
-                self.0.entry(folder.to_owned()).or_insert(Node::Directory);
+                if self.nodes.contains_key(folder) {
+                    break;
+                }
+                self.count_path(folder.as_os_str().len())?;
+                self.nodes.insert(folder.to_owned(), Node::Directory);
             }
-            self.0.insert(path, node);
+            self.nodes.insert(path, node);
+            check_count(self.nodes.len())?;
+        }
+        let mut headers = archive.into_inner();
+        let padding = layer.len.saturating_sub(headers.stream_position()?);
+        let is_abrupt = headers.has_met_end || padding > MAX_PADDING;
+        Ok(if is_abrupt { End::Abrupt } else { End::Marked })
+    }
+
+    fn count_path(&mut self, length: usize) -> io::Result<()> {
+        self.path_bytes += length;
+        if length > MAX_PATH_LENGTH {
+            return Err(io::Error::other("a path passes the limit of 4096 bytes"));
+        }
+        if self.path_bytes > MAX_TOTAL_PATH_LENGTH {
+            return Err(io::Error::other(
+                "its paths pass the limit of 256 MiB in all",
+            ));
         }
         Ok(())
     }
 
     fn remove(&mut self, path: &Path) {
         let under: Vec<PathBuf> = self
-            .0
+            .nodes
             .range(path.to_owned()..)
             .map(|(found, _)| found.clone())
             .take_while(|found| found.starts_with(path))
             .collect();
         for path in under {
-            self.0.remove(&path);
+            self.nodes.remove(&path);
         }
     }
+}
+
+/// How an archive ended.
+#[derive(PartialEq, Eq)]
+enum End {
+    /// With the block of zeros that marks the end, and no more than padding after it.
+    Marked,
+    /// Between two files. The tar crate takes that for an orderly end.
+    Abrupt,
+}
+
+/// An archive as the tar crate reads it, which is the headers alone, since it seeks past the rest.
+struct Headers<'a> {
+    reader: Reader,
+    /// The bytes read since the last file was given out.
+    count: &'a Cell<usize>,
+    has_met_end: bool,
+}
+
+impl Read for Headers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.count.get() > MAX_HEADERS {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let count = self.reader.read(buffer)?;
+        self.count.set(self.count.get() + count);
+        self.has_met_end |= count == 0 && !buffer.is_empty();
+        Ok(count)
+    }
+}
+
+impl Seek for Headers<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.reader.seek(to)
+    }
+}
+
+fn check_count(files: usize) -> io::Result<()> {
+    if files > MAX_FILES {
+        return Err(io::Error::other(
+            "it has more than the limit of two million files",
+        ));
+    }
+    Ok(())
 }
 
 fn rooted(path: &Path) -> PathBuf {

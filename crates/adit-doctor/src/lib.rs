@@ -4,6 +4,7 @@
 //! reads files, logs and `/proc`. It must never run what it inspects, and has no network. It is
 //! internal to adit and offers no stable interface.
 
+mod arguments;
 mod blob;
 mod cause;
 mod cures;
@@ -28,7 +29,7 @@ mod walk;
 pub use cause::Cause;
 pub use hang::find_hang;
 pub use log::read_log;
-pub use report::{Certainty, Finding, Report};
+pub use report::{Certainty, Finding, Report, Role};
 pub use survey::examine;
 pub use system::System;
 

@@ -62,15 +62,11 @@ pub(crate) fn status(process: u32) -> Option<(String, u32)> {
     Some((name.to_owned(), rest.split(' ').nth(1)?.parse().ok()?))
 }
 
-/// Returns the start of a process's command line, for a message.
+/// Returns a process's command line for a message, without anything that could be a secret.
 pub(crate) fn command_line(process: u32) -> String {
     let bytes = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes)
-        .replace('\0', " ")
-        .trim_end()
-        .chars()
-        .take(200)
-        .collect()
+    let folder = PathBuf::from(format!("/proc/{process}/cwd"));
+    crate::arguments::masked(&String::from_utf8_lossy(&bytes), &folder)
 }
 
 /// Returns the process, its parent, and so on.

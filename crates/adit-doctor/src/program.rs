@@ -89,6 +89,13 @@ pub(crate) fn check(program: &Program, system: &System, report: &mut Report) {
     }
 }
 
+/// Returns whether a program whose layout is not read here has far more zeros at its end than padding
+/// would explain.
+fn ends_in_zeros(blob: &Blob) -> bool {
+    let zeros = blob.len - blob.start_of_final_zeros().unwrap_or(blob.len);
+    zeros > (blob.len / 4).max(1 << 20)
+}
+
 impl Examiner<'_> {
     fn examine(&mut self, program: &Program, depth: usize) {
         let Program { name, blob, origin } = program;
@@ -108,6 +115,10 @@ impl Examiner<'_> {
                 if !self.system.platform.runs(*platform) =>
             {
                 self.wrong_platform(*platform, blob)
+            }
+            (Format::Native(_), _) if ends_in_zeros(blob) => {
+                let evidence = "Its last quarter holds only zeros.";
+                Some(Finding::new(Cause::TruncatedBinary, evidence).possible())
             }
             (Format::Native(platform), _) => {
                 (platform.arch == "amd64" && self.system.platform.arch == "arm64").then(|| {
@@ -129,6 +140,9 @@ impl Examiner<'_> {
                     elf.extent()
                 ),
             )),
+            (Format::Elf(_), Some(elf)) if let Some(evidence) = elf.zeroed_part(blob) => {
+                Some(Finding::new(Cause::TruncatedBinary, evidence))
+            }
             (Format::Elf(_), Some(elf)) if !elf.is_program => (depth == 0)
                 .then(|| Finding::new(Cause::NotABinary, "It is a library or an object file.")),
             (Format::Elf(platform), Some(elf)) => {

@@ -34,6 +34,9 @@ pub struct Finding {
     pub certainty: Certainty,
     /// The file or folder that it concerns.
     pub file: Option<String>,
+    /// What that program is to Terraform, where a log shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<Role>,
     /// What was seen, in whole sentences.
     pub evidence: String,
     /// How to confirm a guess that was made from a log.
@@ -56,6 +59,33 @@ pub enum Certainty {
     Possible,
 }
 
+/// What a program is to Terraform.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Provider,
+    /// A program that a provider brings along and starts itself.
+    NestedPlugin,
+    /// The `program` of an `external` data source.
+    ExternalProgram,
+    /// A command of `local-exec` or `remote-exec`.
+    Provisioner,
+}
+
+impl Role {
+    /// Returns words that say what the program is.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Provider => "a provider",
+            Self::NestedPlugin => {
+                "a nested plugin, which a provider brings along and starts itself"
+            }
+            Self::ExternalProgram => "the program of an external data source",
+            Self::Provisioner => "a provisioner's command",
+        }
+    }
+}
+
 impl Finding {
     /// Creates a proved finding with the cause's usual fix.
     pub(crate) fn new(cause: Cause, evidence: impl Into<String>) -> Self {
@@ -63,10 +93,19 @@ impl Finding {
             cause,
             certainty: Certainty::Proved,
             file: None,
+            program: None,
             evidence: evidence.into(),
             to_tell: None,
             fix: cause.describe()[3].to_owned(),
             repairable: None,
+        }
+    }
+
+    /// Creates a guess from a log, with the way to confirm it.
+    pub(crate) fn guess(cause: Cause, evidence: impl Into<String>) -> Self {
+        Self {
+            to_tell: Some(cause.describe()[2]),
+            ..Self::new(cause, evidence).possible()
         }
     }
 
@@ -126,12 +165,24 @@ impl Report {
             );
             log.findings.insert(0, guess);
         }
+        if !self.findings.is_empty() {
+            log.findings
+                .retain(|finding| finding.cause != Cause::StartFailed);
+        }
         let in_files = |cause| self.findings.iter().any(|finding| finding.cause == cause);
         let is_explained = log.findings.iter().any(|finding| in_files(finding.cause));
         let is_thorough = self.checked > 0 && self.unchecked.is_empty();
+        // The files that are examined are providers, and not what a configuration runs.
+        let was_examined = |finding: &Finding| {
+            let is_own = matches!(
+                finding.program,
+                Some(Role::ExternalProgram | Role::Provisioner)
+            );
+            finding.cause.shows_in_files() && !is_own
+        };
         let is_ruled_out = |finding: &Finding| {
             finding.certainty == Certainty::Possible
-                && (is_explained || is_thorough && finding.cause.shows_in_files())
+                && (is_explained || is_thorough && was_examined(finding))
         };
         let (dropped, kept): (Vec<_>, Vec<_>) = log
             .findings

@@ -141,6 +141,17 @@ impl Sandbox {
         logs.get(destination).cloned().unwrap_or_default()
     }
 
+    /// Adds an IAM user, whose access key id is its name.
+    pub fn add_user(&self, name: &str, secret: &str, token: Option<&str>) {
+        self.cloud.issued_keys.lock().push(signature::Key {
+            id: name.to_owned(),
+            secret: secret.to_owned(),
+            token: token.map(str::to_owned),
+            owner: format!("arn:aws:iam::{ACCOUNT}:user/{name}"),
+            expired: false,
+        });
+    }
+
     /// Refuses an IAM action from now on.
     pub fn deny(&self, action: &str) {
         self.cloud.denied.lock().push(action.to_owned());

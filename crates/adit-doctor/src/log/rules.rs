@@ -2,12 +2,13 @@
 
 use regex::Captures;
 
+use super::launch::Launcher;
 use crate::Cause::{
-    self, CommandMissing, CrlfShebang, ExecBitMissing, LambdaResent, LibcTooOld, LibraryMissing,
-    LoaderMissing, LoaderStub, LockMismatch, NestedPluginAbsent, NoexecMount, NotABinary,
-    OutOfMemory, PackageMissing, PlatformUnavailable, PluginCrash, ProtocolMismatch, Rosetta,
-    SocketPathTooLong, SsmAgentOffline, SsmPluginMissing, StdoutNoise, SymbolMissing, TextFileBusy,
-    TmpdirUnusable, TruncatedBinary, WaitingForInput, WrongPlatform,
+    self, BlockedByPolicy, CommandMissing, CrlfShebang, ExecBitMissing, LambdaResent, LibcTooOld,
+    LibraryMissing, LoaderMissing, LoaderStub, LockMismatch, NestedPluginAbsent, NoexecMount,
+    OutOfMemory, PackageMissing, PlatformUnavailable, PluginCrash, ProtocolMismatch, ResourceLimit,
+    Rosetta, SocketPathTooLong, SsmAgentOffline, SsmPluginMissing, StartFailed, StdoutNoise,
+    SymbolMissing, TextFileBusy, TmpdirUnusable, TruncatedBinary, WaitingForInput, WrongPlatform,
 };
 
 /// A message to look for, and what it means.
@@ -23,6 +24,10 @@ pub(super) enum Sign {
     Proves(Cause),
     /// The possible causes, with the likeliest first.
     Suggests(&'static [Cause]),
+    /// The same, for a message so vague that it counts only where the log has no other.
+    Hints(&'static [Cause]),
+    /// A launcher names a `file`. The system's error is in `reason`, or else follows the match.
+    Launch(Launcher),
 }
 
 const fn proves(pattern: &'static str, cause: Cause) -> Rule {
@@ -41,6 +46,20 @@ const fn suggests(pattern: &'static str, causes: &'static [Cause]) -> Rule {
     }
 }
 
+const fn hints(pattern: &'static str, causes: &'static [Cause]) -> Rule {
+    Rule {
+        sign: Sign::Hints(causes),
+        ..suggests(pattern, causes)
+    }
+}
+
+const fn launch(pattern: &'static str, launcher: Launcher) -> Rule {
+    Rule {
+        sign: Sign::Launch(launcher),
+        ..suggests(pattern, &[])
+    }
+}
+
 /// The causes that make a provider exit before its handshake.
 const SILENT_EXIT: &[Cause] = &[
     LibraryMissing,
@@ -51,7 +70,11 @@ const SILENT_EXIT: &[Cause] = &[
     TmpdirUnusable,
     OutOfMemory,
     LoaderStub,
+    BlockedByPolicy,
 ];
+
+/// cmd's and PowerShell's words for a command that they cannot find.
+const NOT_RECOGNIZED: &str = r"'(?<file>[^'\n]+)' is not recognized as (an internal or external command|(the|a) name of a cmdlet)";
 
 /// All rules, with the most telling first.
 pub(super) const RULES: &[Rule] = &[
@@ -59,12 +82,27 @@ pub(super) const RULES: &[Rule] = &[
         r"version [`'\x22](GLIBC|GLIBCXX|CXXABI)_[0-9a-z_.]+['\x22] not found",
         LibcTooOld,
     ),
+    // glibc's loader, musl's, and then both from dlopen.
+    launch(
+        r"error while loading shared libraries: (?<file>[!-9;-~]+): (cannot open shared object file: )?",
+        Launcher::Loader,
+    ),
+    launch(
+        r"Error loading shared library (?<file>[!-9;-~]+): ",
+        Launcher::Loader,
+    ),
+    launch(
+        r"(?<file>[!#-&*-9;-~]+\.so[0-9.]*): (cannot open shared object file: |(?<reason>failed to map segment|wrong ELF class|invalid ELF header|file too short))",
+        Launcher::Loader,
+    ),
+    proves(r"Library not loaded: (?<file>[!-~]+)", LibraryMissing),
+    // Windows' STATUS_DLL_NOT_FOUND, and STATUS_ENTRYPOINT_NOT_FOUND.
     proves(
-        r"error while loading shared libraries: [!-~]+ cannot open|Error loading shared library [!-~]+|Library not loaded: [!-~]+",
+        r"exit (status|code) (0xc000013[59]|3221225781)|The specified module could not be found",
         LibraryMissing,
     ),
     proves(
-        r"Error relocating [!-~]+ [!-~]+ symbol not found|symbol lookup error: [!-~]+ undefined symbol",
+        r"Error relocating [!-~]+ [!-~]+ symbol not found|symbol lookup error: [!-~]+ undefined symbol|dyld[!-~]* Symbol not found: [!-~]+",
         SymbolMissing,
     ),
     proves(
@@ -72,11 +110,68 @@ pub(super) const RULES: &[Rule] = &[
         LoaderStub,
     ),
     proves(
-        r"(\^M|\r|\\r)['\x22]?: (bad interpreter|No such file or directory|command not found|not found)",
+        r"(\^M|\r|\\r)['\x22’]?: (bad interpreter|No such file or directory|command not found|not found)",
         CrlfShebang,
     ),
+    launch(
+        r"fork/exec (?<file>([a-z]:)?[^:\n]+(\n[^:\n]+)?): ",
+        Launcher::Go,
+    ),
+    launch(r"exec: \x22(?<file>[^\x22\n]+)\x22: ", Launcher::Search),
+    launch(
+        r"exec: executable (?<file>[!-~]+) (?<reason>not found)",
+        Launcher::Search,
+    ),
+    // A container's first process.
+    launch(r"(?m:^)exec (?<file>/[!-9;-~]+): ", Launcher::Search),
+    // coreutils and busybox. Their quotes depend on the locale.
+    launch(
+        r"(?-u:\b)(env|nohup|timeout|setsid|xargs|sudo): (failed to run command |failed to execute |unable to execute |can't execute )?['‘]?(?<file>[!-&(-9;-~]+)['’]?: ",
+        Launcher::Search,
+    ),
+    launch(
+        r"spawn(Sync)? (?<file>[!-~]+) (?<reason>E[a-z2]{3,6})(?-u:\b)",
+        Launcher::Search,
+    ),
+    launch(
+        r"\[Errno [0-9]+\] (?<reason>Exec format error): '(?<file>[^'\n]+)'",
+        Launcher::Search,
+    ),
+    launch(
+        r"(?<file>[!-9;-~]+): [!-9;-~]+: bad interpreter: ",
+        Launcher::Interpreter,
+    ),
+    // dash, bash and busybox, under their own name or a script's.
+    launch(
+        r"((?-u:\b)(ba|da|a|k)?sh(: (line )?[0-9]+)?|: (line )?[0-9]+): (exec: |eval: )?(?<file>[!-9;-~]+): ",
+        Launcher::Shell,
+    ),
+    launch(
+        r"zsh(:[0-9]+)?: (?<reason>command not found|no such file or directory|permission denied|exec format error): (?<file>[!-~]+)",
+        Launcher::Shell,
+    ),
+    // cmd takes a slash for the start of an option, so it names only the start of a script's path.
+    Rule {
+        confirm: is_unix_script,
+        ..suggests(NOT_RECOGNIZED, &[WrongPlatform, CommandMissing])
+    },
+    Rule {
+        confirm: |found, around| !is_unix_script(found, around),
+        ..proves(NOT_RECOGNIZED, CommandMissing)
+    },
     proves(r"text file busy|ETXTBSY", TextFileBusy),
-    proves(r"bad CPU type in executable", WrongPlatform),
+    proves(
+        r"bad CPU type in executable|but is an incompatible architecture|mach-o, but wrong architecture",
+        WrongPlatform,
+    ),
+    proves(
+        r"(pipe2?|socket|accept4?|dup[23]?|open [!-~]+): too many open files|failed to create new OS thread|pthread_create failed: Resource temporarily unavailable|fork: (retry: )?Resource temporarily unavailable|sh: ([0-9]+: )?(cannot|can't) fork",
+        ResourceLimit,
+    ),
+    proves(
+        r"blocked by group policy|Application Control policy has blocked|file contains a virus|running scripts is disabled|is not digitally signed|the developer cannot be verified|disallowed by system policy",
+        BlockedByPolicy,
+    ),
     proves(
         r"listen unix [!-~]+ bind: invalid argument",
         SocketPathTooLong,
@@ -85,6 +180,13 @@ pub(super) const RULES: &[Rule] = &[
         r"plugin init error.{1,200}(no such file or directory|permission denied|read-only file system|not a directory)",
         TmpdirUnusable,
     ),
+    Rule {
+        confirm: |_, around| !around.contains("too many open files"),
+        ..proves(
+            r"failed to (open|create) temporary (file|dir)",
+            TmpdirUnusable,
+        )
+    },
     proves(
         r"incompatible API version with plugin|plugin message: [0-9]+\|(unix|tcp)\||incompatible core API version",
         ProtocolMismatch,
@@ -100,16 +202,21 @@ pub(super) const RULES: &[Rule] = &[
             Rosetta,
         )
     },
+    // Rosetta words all of its assertions in this way.
+    Rule {
+        confirm: |_, around| around.contains("darwin_amd64") || around.contains("arm address"),
+        ..proves(r"assertion failed \[[^\n]+\]: [^\n]+", Rosetta)
+    },
     proves(
         r"(doesn't|does not) match any of the checksums",
         LockMismatch,
     ),
     proves(
-        r"does not have a package available for your current platform|is not available for [a-z]+_(arm|amd)64",
+        r"does not have a package available for your current platform(, [a-z]+_[a-z0-9]+)?|is not available for [a-z]+_(arm|amd|386)(64)?",
         PlatformUnavailable,
     ),
     proves(
-        r"there is no package for [!-~]+ [!-~]+ cached in",
+        r"there is no package for [!-~]+ [!-~]+ cached in|is no longer present in the target directory",
         PackageMissing,
     ),
     proves(r"configuring kms: plugin is nil", NestedPluginAbsent),
@@ -118,16 +225,9 @@ pub(super) const RULES: &[Rule] = &[
         SsmPluginMissing,
     ),
     proves(
-        r"fatal error: (runtime: )?out of memory|(runtime|fork/exec [!-~]+): cannot allocate memory|Out of memory: Killed process",
+        r"fatal error: (runtime: )?out of memory|runtime: cannot allocate memory|Out of memory: Killed process",
         OutOfMemory,
     ),
-    Rule {
-        confirm: |found, _| !found[0].contains("session-manager-plugin"),
-        ..proves(
-            r"exec: \x22[^\x22\n]+\x22: executable file not found|exit status 127\. Output:[\x00-\x7f]{0,300}? [a-z0-9_.+-]+: (command )?not found",
-            CommandMissing,
-        )
-    },
     Rule {
         confirm: |_, around| around.contains("/invocations"),
         ..proves(r"http\.resend_count[\x22=:\x20]+[1-9][0-9]*", LambdaResent)
@@ -152,21 +252,8 @@ pub(super) const RULES: &[Rule] = &[
         PluginCrash,
     ),
     suggests(
-        r"fork/exec (?<file>[^:\n]+): no such file or directory|cannot execute: required file not found",
-        &[LoaderMissing, CrlfShebang, PackageMissing],
-    ),
-    suggests(
-        r"fork/exec (?<file>[^\n]+): (exec format error|malformed Mach-o|%1 is not a valid Win32)|cannot execute binary file",
-        &[WrongPlatform, NotABinary],
-    ),
-    suggests(
-        r"fork/exec (?<file>[^:\n]+): (permission denied|operation not permitted)",
-        &[ExecBitMissing, NoexecMount, TruncatedBinary],
-    ),
-    // dash says this of a script that is there, when its interpreter is not.
-    suggests(
-        r"exit status 127\. Output:[\x00-\x7f]{0,300}? (?<file>[!-~]*/[!-9;-~]+): not found",
-        &[CrlfShebang, CommandMissing, LoaderMissing],
+        r"can't find external program \x22(?<file>[^\x22\n]+)\x22",
+        &[CommandMissing, ExecBitMissing],
     ),
     suggests(
         r"still not detected in the target directory|could not find executable file starting with",
@@ -177,7 +264,10 @@ pub(super) const RULES: &[Rule] = &[
         r"when calling the TerminateSession operation",
         &[SsmPluginMissing],
     ),
-    suggests(r"signal: killed|OOMKilled", &[OutOfMemory]),
+    suggests(
+        r"signal: killed|OOMKilled|exit status 137(?-u:\b)",
+        &[OutOfMemory],
+    ),
     suggests(
         r"signal: (segmentation fault|bus error)",
         &[TruncatedBinary, PluginCrash],
@@ -197,8 +287,8 @@ pub(super) const RULES: &[Rule] = &[
         ..suggests(r"timeout while waiting for plugin to start", &[Rosetta])
     },
     suggests(
-        r"timeout while waiting for plugin to start",
-        &[OutOfMemory, Rosetta],
+        r"timeout while waiting for plugin to start|authentication handshake failed: context deadline exceeded",
+        &[OutOfMemory, BlockedByPolicy, Rosetta],
     ),
     suggests(
         r"Plugin did not respond|goroutine [0-9]+ \[running\]",
@@ -208,7 +298,34 @@ pub(super) const RULES: &[Rule] = &[
         r"Enter a value:[\x20\n]+((Error: )?The operation was cancel|Terminated|ERROR: Job failed|Interrupt received)",
         &[WaitingForInput],
     ),
+    hints(
+        r"External Program Lookup Failed",
+        &[CommandMissing, ExecBitMissing],
+    ),
+    hints(
+        r"exit(ed with)? (status|code):? (127|9009)(?-u:\b)",
+        &[CommandMissing, CrlfShebang, LoaderMissing, LibraryMissing],
+    ),
+    hints(
+        r"exit(ed with)? (status|code):? 126(?-u:\b)",
+        &[ExecBitMissing, WrongPlatform, NoexecMount],
+    ),
+    hints(
+        r"obtain schema: (unavailable|unknown) provider|Required plugins are not installed",
+        &[PackageMissing],
+    ),
+    hints(
+        r"failed to instantiate provider[^\n]*|Failed to load plugin schemas|Could not load plugin|failed to (start|launch) plugin[^\n]*",
+        &[StartFailed],
+    ),
 ];
+
+/// Whether cmd was handed the path of a Unix script.
+fn is_unix_script(found: &Captures<'_>, around: &str) -> bool {
+    let start = format!("{}/", &found["file"]);
+    let is_script = |word: &str| word.contains(&start) && word.contains(".sh");
+    around.split_whitespace().any(is_script)
+}
 
 /// Whether what follows "plugin message:" came from the plugin, and is no handshake.
 fn is_stray_text(found: &Captures<'_>, around: &str) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use adit_core::{Error, Result, text};
-use adit_doctor::{Certainty, Finding, Report, System};
+use adit_doctor::{Certainty, Finding, Report, Role, System};
 use adit_remote::Target;
 use anstyle::Style;
 use serde_json::json;
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR|TAR")]
     root: Option<PathBuf>,
 
-    /// Explain this output, or stdin for -. With a PATH too, the files settle it
+    /// Explain this output, or stdin for -. With a PATH too, the files there confirm or rule out its guesses
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
@@ -162,6 +162,7 @@ fn render(report: &Report, all_clear: &str) -> String {
         cause,
         certainty,
         file,
+        program,
         evidence,
         to_tell,
         fix,
@@ -181,6 +182,7 @@ fn render(report: &Report, all_clear: &str) -> String {
                 &format!("{}{hedge}: {}", cause.id(), cause.meaning()),
                 &[
                     ("file", file.as_deref().unwrap_or_default()),
+                    ("program", program.map_or("", Role::describe)),
                     ("evidence", if is_quoted { "" } else { evidence }),
                     ("to tell", to_tell.unwrap_or_default()),
                     ("fix", fix),

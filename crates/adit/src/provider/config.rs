@@ -1,6 +1,6 @@
 //! The provider block.
 
-use adit_aws::{AssumeRole, Keys, Options, Service, WebIdentity};
+use adit_aws::{AssumeRole, Dialect, Keys, Options, Service, WebIdentity};
 use adit_core::{Error, duration};
 use adit_ssm::Settings;
 use adit_tfplugin::{Attr, List, Map, block};
@@ -11,8 +11,9 @@ block! {
     /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, and
     /// crash-safe password changes.
     ///
-    /// The provider block is optional. What it leaves out comes from the standard AWS chain, and its
-    /// AWS arguments are spelled as in hashicorp/aws.
+    /// The provider block is optional. What it leaves out comes from the environment and the shared
+    /// files, which are read as hashicorp/aws reads them. Its AWS arguments are spelled as in
+    /// hashicorp/aws too.
     pub struct Config {
         /// The AWS region.
         region: String [optional],
@@ -30,6 +31,16 @@ block! {
         shared_credentials_files: List<String> [optional],
         /// Refuse to work in any other account.
         allowed_account_ids: List<String> [optional],
+        /// Refuse to work in any of these accounts.
+        forbidden_account_ids: List<String> [optional],
+        /// The proxy for API calls and sessions, as `http://[USER:PASSWORD@]HOST:PORT`. An empty string means no proxy. Default `HTTPS_PROXY`.
+        https_proxy: String [optional, sensitive],
+        /// The hosts, domains and address ranges to reach without the proxy, separated by commas. Default `NO_PROXY`.
+        no_proxy: String [optional],
+        /// A PEM file with the certificate authorities to trust in place of the system's. Default `AWS_CA_BUNDLE`, or else the profile's `ca_bundle`.
+        custom_ca_bundle: String [optional],
+        /// Call AWS's FIPS endpoints. Default `AWS_USE_FIPS_ENDPOINT`, or else the profile's `use_fips_endpoint`.
+        use_fips_endpoint: bool [optional],
         /// Sent with every StartSession, for auditors. Up to 256 characters. Default `ADIT_REASON`.
         reason: String [optional],
         /// The session document that commands and files go through. It must take a `command` parameter. Default `ADIT_COMMAND_DOCUMENT`, or else `AWS-StartInteractiveCommand`.
@@ -136,6 +147,7 @@ impl Config {
             )));
         }
         let options = Options {
+            dialect: Dialect::Terraform,
             credentials_optional: false,
             region: given(&self.region),
             profile: given(&self.profile),
@@ -147,6 +159,11 @@ impl Config {
                 .map(Into::into)
                 .collect(),
             allowed_account_ids: self.allowed_account_ids.items().cloned().collect(),
+            forbidden_account_ids: self.forbidden_account_ids.items().cloned().collect(),
+            https_proxy: self.https_proxy.cloned().map(Into::into),
+            no_proxy: given(&self.no_proxy),
+            ca_bundle: given(&self.custom_ca_bundle).map(Into::into),
+            use_fips: self.use_fips_endpoint.cloned().unwrap_or(false),
             web_identity: self
                 .assume_role_with_web_identity
                 .items()

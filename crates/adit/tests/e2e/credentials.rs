@@ -126,6 +126,59 @@ fn role_chains_processes_and_mfa_work_from_a_file_however_it_was_saved() {
 }
 
 #[test]
+fn a_process_talks_to_the_user_on_a_terminal_and_never_reads_a_commands_input() {
+    let (mut home, aws) = aws::start();
+    let (id, secret) = use_files(&mut home, &aws);
+    let keys = json!({"Version": 1, "AccessKeyId": id, "SecretAccessKey": secret});
+    let script = format!("#!/bin/sh\necho Approve request 4711 >&2\nread -r code\necho '{keys}'\n");
+    let helper = home.write_executable("helper", script);
+    let config = format!("[default]\ncredential_process = {}\n", helper.display());
+    home.write(".aws/config", config);
+
+    let mut terminal = Terminal::start(home.adit(["ls"]));
+    terminal.wait_for("Approve request 4711");
+    terminal.ask("123456\r", "web-2");
+    assert_eq!(terminal.finish(), Some(0));
+
+    let cat = home
+        .adit(["exec", "web-1", "--", "cat"])
+        .stdin("one\ntwo\n");
+    assert_eq!(cat.run().succeeds().stdout_text(), "one\ntwo\n");
+}
+
+#[test]
+fn a_file_or_a_process_past_its_limit_is_refused_and_no_key_is_quoted() {
+    let (mut home, aws) = aws::start();
+    use_files(&mut home, &aws);
+    let link = |n: usize| {
+        format!(
+            "[profile p{n}]\nrole_arn = r\nsource_profile = p{}\n",
+            n + 1
+        )
+    };
+    for (config, cause) in [
+        ("#\n".repeat(9 << 20), "larger than the limit of 16 MiB"),
+        ((0..40).map(link).collect(), "passes the limit of 32"),
+        (
+            "[profile p0]\ncredential_process = yes s3cret".into(),
+            "has printed 1 MiB",
+        ),
+        (
+            "[profile p0]\ncredential_process = echo s3cret".into(),
+            "is not JSON",
+        ),
+        (
+            "[profile p0]\naws_secret_access_key s3cret".into(),
+            "config, line 2",
+        ),
+    ] {
+        home.write(".aws/config", config);
+        let output = home.adit(["ls", "--profile", "p0"]).run();
+        output.exits_with(1).says(cause).does_not_say("s3cret");
+    }
+}
+
+#[test]
 fn a_jobs_token_comes_before_the_default_profile_and_after_a_named_one() {
     let (mut home, aws) = aws::start();
     let (id, secret) = use_files(&mut home, &aws);

@@ -13,6 +13,7 @@ mod exec;
 mod fleet;
 mod habits;
 mod harness;
+mod identities;
 mod install;
 mod lambda;
 mod like_sshd;

@@ -78,3 +78,19 @@ fn a_hang_is_diagnosed_where_terraform_is_a_containers_first_process(core: Core)
         .kill();
     apply.wait().succeeds();
 }
+
+#[test]
+fn a_holders_arguments_are_masked() {
+    let home = Home::new();
+    let holder = "sh -c 'sleep 603; :' sh --password=hunter22 postgres://me:hunter22@db &";
+    let workspace = local_exec(&home, Core::Terraform, holder);
+    let _apply = workspace.start_apply();
+    let hang = || doctor_in(&workspace).args(["--hang", "."]).run();
+    let output = poll(DEADLINE, || {
+        Some(hang()).filter(|output| output.contains("(sleep 603)"))
+    });
+    output
+        .unwrap()
+        .says("(sh -c *** --password=*** ***)")
+        .does_not_say("hunter22");
+}

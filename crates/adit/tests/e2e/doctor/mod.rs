@@ -1,6 +1,8 @@
 //! `adit doctor`. Each broken case is built from source here, and first shown to be really broken.
 
+mod damage;
 mod hang;
+mod launchers;
 mod target;
 
 use std::fs;
