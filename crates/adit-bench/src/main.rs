@@ -12,6 +12,7 @@
 mod files;
 mod proxy;
 mod rig;
+mod ssh;
 mod sync;
 mod terraform;
 mod tunnels;
@@ -52,11 +53,13 @@ fn main() {
     let (as_json, wanted) = arguments[2..]
         .iter()
         .partition::<Vec<_>, _>(|argument| *argument == "--json");
-    let groups: [(&str, Group); 15] = [
+    let groups: [(&str, Group); 17] = [
         ("tunnel", tunnels::single),
         ("parallel", tunnels::parallel),
         ("proxy", proxy::short_connections),
         ("terraform", terraform::hello_world),
+        ("provisioner", ssh::provisioner),
+        ("sftp", ssh::sftp),
         ("lambda", terraform::lambda),
         ("copy-random", files::copy_random),
         ("copy-text", files::copy_text),

@@ -29,12 +29,12 @@ fn command(rig: &Rig, contender: usize, way: &str, from: &str, to: &str) -> Stri
 }
 
 /// Makes an empty directory that the sshd's user can write in too.
-fn clear(rig: &Rig, folder: &str) {
+pub fn clear(rig: &Rig, folder: &str) {
     rig.time(&format!("rm -rf {folder}; mkdir -m 777 {folder}; sync"));
 }
 
 /// Writes `count` files of random bytes, a hundred to a directory.
-fn write_tree(root: &Path, count: usize, size: usize) {
+pub fn write_tree(root: &Path, count: usize, size: usize) {
     let mut random = fastrand::Rng::with_seed(7);
     let mut content = vec![0; size];
     for number in 0..count {

@@ -5,7 +5,8 @@ use std::fs;
 use crate::rig::{INSTANCE, Rig, free_port};
 use crate::{Row, in_turns};
 
-const APPLY: &str = "rm -f terraform.tfstate; terraform apply -auto-approve";
+/// Applies a module from nothing.
+pub const APPLY: &str = "rm -f terraform.tfstate; terraform apply -auto-approve";
 const REQUIRE_ADIT: &str =
     "terraform {\nrequired_providers {\nadit = { source = \"terraform.local/adit/adit\" }\n}\n}\n";
 
@@ -33,6 +34,13 @@ pub fn module(rig: &Rig, name: &str, configuration: &str) {
     ));
 }
 
+/// Returns the arguments of a `connection` block that goes through `ephemeral.adit_ssh.t`.
+pub fn through_adit_ssh() -> String {
+    let results = ["host", "port", "host_key", "password"]
+        .map(|name| format!("{name} = ephemeral.adit_ssh.t.{name}\n"));
+    format!("{}user = \"{INSTANCE}\"", results.concat())
+}
+
 /// Measures an apply that runs one command on an instance.
 pub fn hello_world(rig: &Rig) -> Vec<Row> {
     let key = "user = \"ubuntu\"\nprivate_key = file(\"../sshd/id_ed25519\")";
@@ -54,15 +62,12 @@ pub fn hello_world(rig: &Rig) -> Vec<Row> {
                 &format!("host = \"127.0.0.1\"\nport = ephemeral.adit_tunnel.t.local_port\n{key}"),
             )),
     );
-    let front = ["host", "port", "host_key", "password"]
-        .map(|name| format!("{name} = ephemeral.adit_ssh.t.{name}\n"))
-        .concat();
     module(
         rig,
         "1",
         &format!(
             "ephemeral \"adit_ssh\" \"t\" {{}}\n{}",
-            resource("", &format!("{front}user = \"{INSTANCE}\""))
+            resource("", &through_adit_ssh())
         ),
     );
     let script = format!(
