@@ -17,21 +17,21 @@ resource "adit_exec" "bootstrap" {
 }
 
 # Taking the target from the script puts this after it.
-resource "adit_file" "site" {
+resource "adit_directory" "site" {
   for_each       = var.servers
   target         = adit_exec.bootstrap[each.key].instance_id
   user           = "root"
-  source         = "${path.module}/site/index.html"
-  path           = "app/site/index.html"
+  source         = "${path.module}/site"
+  path           = "app/site"
   on_unreachable = "continue"
 }
 
 resource "adit_exec" "reload" {
   for_each = var.servers
-  target   = adit_file.site[each.key].instance_id
+  target   = adit_directory.site[each.key].instance_id
   user     = "root"
   script   = "echo reloaded >>app/history"
-  triggers = { site = adit_file.site[each.key].sha256 }
+  triggers = { site = adit_directory.site[each.key].sha256 }
 }
 
 # The token goes from the instance to Secrets Manager, and is in no plan or state.

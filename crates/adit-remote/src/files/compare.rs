@@ -12,7 +12,7 @@ use super::local::{hash, local_error, locally};
 use super::read::damaged;
 use super::step::unpack;
 use super::survey::Side;
-use super::workers::Workers;
+use super::workers::{Worker, Workers};
 use super::{BLOCK, Content, Digest, Expected, Placement, Step, name};
 use crate::posix::sums;
 
@@ -116,19 +116,29 @@ async fn same_files(
     let paths = batch.iter().map(|index| files[*index].remote(side));
     let expected: Vec<Expected<'_>> = paths.zip(local).collect();
 
-    let mut steps = workers.steps();
-    steps.push(Step::Hash(&expected));
-    let summary = format!("check {}", name::several(expected[0].0, batch.len()));
-    let script = steps.finish_printing(summary, MAX_BYTES_IN_A_JOB, workers.packing);
-    let limit = max_sums_output(&expected);
-    let printed = worker.run(script, limit).await?;
-    let remote = sums::read(&mut unpack(printed, workers.packing, limit), &expected)
-        .map_err(|error| damaged(local_error(&error)))?;
+    let remote = remote_sums(workers, &mut worker, &expected, MAX_BYTES_IN_A_JOB).await?;
     let is_same = |at: &usize| remote[*at].is_some() && remote[*at] == expected[*at].1;
     Ok((0..batch.len())
         .filter(is_same)
         .map(|at| batch[at])
         .collect())
+}
+
+/// Returns the sums that files of about `bytes` in all have on the instance. One that cannot be read has none.
+pub(super) async fn remote_sums(
+    workers: &Workers<'_>,
+    worker: &mut Worker<'_>,
+    expected: &[Expected<'_>],
+    bytes: u64,
+) -> Result<Vec<Option<Digest>>> {
+    let mut steps = workers.steps();
+    steps.push(Step::Hash(expected));
+    let summary = format!("check {}", name::several(expected[0].0, expected.len()));
+    let script = steps.finish_printing(summary, bytes, workers.packing);
+    let limit = max_sums_output(expected);
+    let printed = worker.run(script, limit).await?;
+    sums::read(&mut unpack(printed, workers.packing, limit), expected)
+        .map_err(|error| damaged(local_error(&error)))
 }
 
 /// Returns the most that [`Step::Hash`] prints.

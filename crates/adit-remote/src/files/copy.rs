@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use adit_core::{Cause, Error, Result};
 
-use super::local::{local_error, locally, walk_short_of};
+use super::local::{local_error, locally, walk};
 use super::run::Run;
 use super::survey::{Questions, Side};
 use super::sync::{Destination, Source, sync};
@@ -153,7 +153,7 @@ async fn sync_several(
 async fn list_locally(path: &Path, is_deep: bool, options: &Options) -> Result<Option<Source>> {
     let root = path.to_owned();
     let exclude = options.exclude.clone();
-    let entries = locally(move |stop| walk_short_of(&exclude, &root, is_deep, stop)).await?;
+    let entries = locally(move |stop| walk(&exclude, &root, is_deep, stop)).await?;
     Source::new(path.as_os_str().as_bytes(), entries, options)
 }
 

@@ -36,6 +36,11 @@ impl Entry {
         self.kind == Kind::Directory
     }
 
+    /// Returns whether its owner may run it.
+    pub(super) fn is_executable(&self) -> bool {
+        self.mode & 0o100 != 0
+    }
+
     /// Returns the mode bits that a copy passes on. A file's set-id bits would grant another owner's
     /// rights, while a directory's sticky and setgid bits protect what is in it.
     pub(super) fn kept_mode(&self) -> u32 {

@@ -47,13 +47,9 @@ fn finish(context: Context) -> Digest {
     digest
 }
 
-/// Lists `root` as an instance would, with each directory just before its content.
-pub(crate) fn walk(root: &Path, recursive: bool) -> io::Result<Vec<Entry>> {
-    walk_short_of(&Exclude::default(), root, recursive, &Stop::default())
-}
-
-/// Like [`walk`], but an excluded directory is listed without its content.
-pub(super) fn walk_short_of(
+/// Lists `root` as an instance would, with each directory just before its content. An excluded
+/// directory is listed without its content.
+pub(super) fn walk(
     exclude: &Exclude,
     root: &Path,
     recursive: bool,
@@ -107,7 +103,7 @@ pub(super) fn entry(
 }
 
 /// Returns the local path of an [`Entry`] that was listed under `root`.
-pub(crate) fn under(root: &Path, relative: &[u8]) -> PathBuf {
+pub(super) fn under(root: &Path, relative: &[u8]) -> PathBuf {
     if relative.is_empty() {
         root.to_owned()
     } else {

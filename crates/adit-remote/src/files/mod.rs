@@ -12,6 +12,8 @@ mod entry;
 mod exclude;
 mod item;
 mod local;
+mod managed;
+mod manifest;
 mod name;
 mod op;
 mod options;
@@ -38,20 +40,20 @@ pub use self::entry::{Entry, Kind};
 pub use self::exclude::Exclude;
 pub(crate) use self::exclude::Prune;
 pub use self::local::sha256;
-pub(crate) use self::local::{Digest, digest, under, walk};
+pub(crate) use self::local::{Digest, digest};
+pub use self::managed::{Drift, drift, install, uninstall};
+pub use self::manifest::{Item, Manifest};
 pub(crate) use self::op::{FileOp, Packing};
 pub use self::options::{Change, Mode, Modes, Options, Placement, Report, Verb};
 pub use self::path::RemotePath;
 use self::perform::{exchange, perform};
 pub use self::read::read;
-pub use self::single::{Upload, overwrite, upload};
+pub use self::single::{Upload, upload};
 pub(crate) use self::step::{Action, Depth, Expected, Step};
 pub use self::streams::{STANDARD_STREAM, is_stdout};
 pub(crate) use self::survey::{Folder, MAX_LISTING_MIB, Survey, User};
-use self::survey::{Questions, Side};
 pub(crate) use self::transfer::BLOCK;
 pub use self::transfer::{DEFAULT_SESSIONS, Transfer};
-use self::workers::Workers;
 use crate::Host;
 
 /// Whether a file's content may show in anything derived from it.
@@ -81,18 +83,6 @@ pub async fn make_directory(host: &Host, path: &RemotePath, mode: Option<u32>) -
     perform(host, FileOp::MakeDirectory(path.clone(), mode))
         .await
         .map(drop)
-}
-
-/// Returns what is at a path, through any link, or `None` if there is nothing.
-pub async fn inspect(host: &Host, path: &RemotePath) -> Result<Option<Entry>> {
-    let transfer = Transfer::new(1);
-    let workers = Workers::new(host, &transfer).await?;
-    let questions = Questions {
-        listings: vec![(name::normal(path.as_bytes()), Depth::Itself)],
-        ..Questions::default()
-    };
-    let survey = questions.ask(Side::Instance, &workers).await?;
-    Ok(survey.listings.into_iter().flatten().next())
 }
 
 fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {

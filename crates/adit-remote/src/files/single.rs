@@ -6,7 +6,7 @@ use super::item::Partial;
 use super::plan::{Planner, Wanted};
 use super::run::Run;
 use super::survey::{Questions, Side};
-use super::{Content, Entry, Kind, Mode, Modes, Options, Placement, RemotePath, Transfer, name};
+use super::{Content, Entry, Kind, Mode, Modes, Options, RemotePath, Transfer, name};
 use crate::Host;
 
 /// A file to write on an instance.
@@ -37,37 +37,16 @@ impl Upload {
 /// Nothing is compared and nothing is kept for a later try, so no hash of the content reaches the
 /// session's output, and no part of it outlasts a failure.
 pub async fn upload(host: &Host, files: Vec<Upload>, transfer: &Transfer) -> Result<()> {
-    let files = files.into_iter().map(|file| (file, None)).collect();
-    Box::pin(write(host, files, Placement::Rename, transfer)).await
-}
-
-/// Like [`upload`], but a file that exists keeps its inode: the content is copied into it once it
-/// has arrived whole. Each file comes with the modification time that it is to have, in Unix seconds.
-pub async fn overwrite(
-    host: &Host,
-    files: Vec<(Upload, Option<i64>)>,
-    transfer: &Transfer,
-) -> Result<()> {
-    Box::pin(write(host, files, Placement::Overwrite, transfer)).await
-}
-
-async fn write(
-    host: &Host,
-    files: Vec<(Upload, Option<i64>)>,
-    placement: Placement,
-    transfer: &Transfer,
-) -> Result<()> {
     let run = Run::start(host, Side::Instance, transfer).await?;
     let work = async {
-        let paths = files.iter().map(|(file, _)| file.path.as_bytes());
+        let paths = files.iter().map(|file| file.path.as_bytes());
         let questions = Questions {
             probes: paths.map(name::normal).collect(),
             ..Questions::default()
         };
         let survey = questions.ask(Side::Instance, &run.workers).await?;
         let mut planner = Planner::new(&survey);
-        let mut times = Vec::new();
-        for ((file, modified), path) in files.into_iter().zip(&survey.resolved) {
+        for (file, path) in files.into_iter().zip(&survey.resolved) {
             let found = survey.found.get(path);
             if found.is_some_and(|found| found.kind != Kind::File) {
                 let summary = format!("cannot write {}: it is not a regular file", file.path);
@@ -77,7 +56,6 @@ async fn write(
                 modes: Modes::Given(file.mode),
                 owner: file.owner,
                 group: file.group,
-                placement,
                 ..Options::default()
             };
             let wanted = Wanted {
@@ -88,15 +66,13 @@ async fn write(
                 may_clear: false,
             };
             planner.add(wanted, &options)?;
-            times.push(modified);
         }
         let mut plan = planner.finish()?;
-        for (file, modified) in plan.files.iter_mut().zip(times) {
-            file.attributes.modified = modified;
+        for file in &mut plan.files {
             file.partial = Partial::Private;
         }
         run.carry_out(plan, None).await
     };
-    let outcome = host.context().interruptible(work).await;
+    let outcome = host.context().interruptible(Box::pin(work)).await;
     run.end(outcome).await
 }

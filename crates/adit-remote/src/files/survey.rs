@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use adit_core::Result;
 
-use super::local::{Stop, cannot, entry, locally, unless_absent, walk_short_of};
+use super::local::{Stop, cannot, entry, locally, unless_absent, walk};
 use super::step::unpack;
 use super::workers::Workers;
 use super::{Depth, Entry, Exclude, Step, name};
@@ -160,7 +160,7 @@ impl Questions {
             survey.listings.push(if is_left_out || !root.exists() {
                 Vec::new()
             } else {
-                walk_short_of(&self.exclude, root, *depth != Depth::Itself, stop)?
+                walk(&self.exclude, root, *depth != Depth::Itself, stop)?
             });
         }
         Ok(survey)

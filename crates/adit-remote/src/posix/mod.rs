@@ -7,9 +7,9 @@ mod bootstrap;
 mod files;
 pub(crate) mod filesystem;
 pub(crate) mod listing;
-pub(crate) mod terminal;
 pub(crate) mod steps;
 pub(crate) mod sums;
+pub(crate) mod terminal;
 
 use adit_core::{Error, Result};
 

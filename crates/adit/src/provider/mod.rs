@@ -1,6 +1,7 @@
 //! The Terraform and OpenTofu provider: one module per type.
 
 mod config;
+mod directory;
 mod exec;
 mod file;
 mod file_content;
@@ -39,6 +40,7 @@ pub fn server() -> Server<Adit> {
         .resource::<exec::Exec>()
         .action::<exec::ExecAction>()
         .resource::<file::File>()
+        .resource::<directory::Directory>()
         .data_source::<file_content::Content>()
         .ephemeral::<file_content::SecretContent>()
         .resource::<lambda::LambdaInvocation>()
@@ -82,7 +84,7 @@ pub struct Adit {
     /// From each ledger key that has been planned to the payload that it was planned with.
     ledger_payloads: Mutex<BTreeMap<String, lambda::PayloadArguments>>,
     names: support::Names,
-    files: file::Claims,
+    paths: support::Claims,
 }
 
 impl Adit {

@@ -37,23 +37,11 @@ impl Ephemeral<Adit> for Ssh {
     }
 
     async fn open(&mut self, call: &Call) -> Checked<Option<SshFront>> {
-<<<<<<< HEAD
-        let front = SshFront::open(&remote_or_refusal(call).await?, wait(&self.wait)?)
+        let has_terminals = self.terminal == Attr::Known(true);
+        let remote = remote_or_refusal(call).await?;
+        let front = SshFront::open(&remote, wait(&self.wait)?, has_terminals)
             .await
             .diagnose()?;
-=======
-        if !call.provider.is_configured() {
-            return Ok(None);
-        }
-        let has_terminals = self.terminal == Attr::Known(true);
-        let front = SshFront::open(
-            account(call).await?.remote(),
-            wait(&self.wait)?,
-            has_terminals,
-        )
-        .await
-        .diagnose()?;
->>>>>>> 01b37d0 (wip)
         self.host = Attr::Known(front.address.ip().to_string());
         self.port = Attr::Known(front.address.port());
         self.host_key = Attr::Known(front.host_key.clone());

@@ -5,9 +5,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Command;
 use std::sync::Arc;
 
-use adit_remote::files::{
-    self, Content, Mode, Options, Placement, RemotePath, Secrecy, Transfer, Upload,
-};
+use adit_remote::files::{self, Options, Placement, RemotePath, Secrecy};
 
 use super::rig::{Rig, Way, mode, names, recursive, set_mode, write};
 use crate::support::{Userland, noise};
@@ -86,26 +84,6 @@ fn only_inplace_keeps_the_inode() {
 }
 
 #[test]
-fn overwriting_keeps_the_inode_and_sets_the_mode_and_time() {
-    let rig = Rig::new(Userland::Busybox, Way::Up);
-    for size in SIZES {
-        write(&rig.to("file"), "old", 0o644);
-        let before = inode(&rig, "file");
-        let path = RemotePath::new("file").unwrap();
-        let file = Upload::new(Content::bytes(noise(size)), path, Mode::Exactly(0o600));
-        let outcome = rig.on_host(&Arc::default(), async |host| {
-            files::overwrite(host, vec![(file, Some(86_400))], &Transfer::default()).await
-        });
-        outcome.unwrap().unwrap();
-        let after = rig.to("file").metadata().unwrap();
-        assert_eq!((after.ino(), after.mtime()), (before, 86_400));
-        assert_eq!(mode(&rig.to("file")), 0o600);
-        assert!(fs::read(rig.to("file")).unwrap() == noise(size));
-        assert_eq!(names(&rig.to("")), ["file"]);
-    }
-}
-
-#[test]
 fn in_a_closed_directory_a_file_is_written_in_place_and_none_is_made() {
     let rig = Rig::new(Userland::Dash, Way::Up).without_privileges();
     write(&rig.to("closed/file"), "old", 0o644);
@@ -167,7 +145,6 @@ fn what_cannot_be_reached_is_not_taken_for_missing() {
             for path in ["closed/secret", "link"].map(|path| RemotePath::new(path).unwrap()) {
                 let errors = [
                     files::remove(host, &path).await.err(),
-                    files::inspect(host, &path).await.err(),
                     files::fingerprint(host, &path, Secrecy::Secret).await.err(),
                     files::read(host, &path, 100, Secrecy::Plain).await.err(),
                 ];
@@ -177,7 +154,10 @@ fn what_cannot_be_reached_is_not_taken_for_missing() {
             }
             let absent = RemotePath::new("absent/secret").unwrap();
             assert_eq!(files::remove(host, &absent).await, Ok(()));
-            assert_eq!(files::inspect(host, &absent).await, Ok(None));
+            assert_eq!(
+                files::fingerprint(host, &absent, Secrecy::Plain).await,
+                Ok(None)
+            );
         });
     }
 }

@@ -7,7 +7,9 @@ use adit_remote::files::{Content, Secrecy};
 use adit_tfplugin::{Attr, Outlook, Typed};
 
 use super::{File, Private};
-use crate::provider::support::{Call, Checked, Diagnose, parse, reporter, required};
+use crate::provider::support::{
+    Call, Checked, Diagnose, parse, reporter, required, warn_source_changed,
+};
 
 impl File {
     pub(super) fn secrecy(&self) -> Secrecy {
@@ -85,10 +87,7 @@ impl File {
             && sha256.known() != Some(refreshed)
             && !outlook.changed.contains(&"triggers")
         {
-            let warning = Error::failed("the source has changed since the last refresh")
-                .detail("Terraform refuses a plan that was made before that, and calls it inconsistent.")
-                .hint("Plan again.");
-            reporter(call).warn(&warning);
+            warn_source_changed(call);
         }
         Ok(sha256)
     }

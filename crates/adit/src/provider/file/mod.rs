@@ -1,9 +1,8 @@
 //! The resource `adit_file`.
 
-mod claims;
 mod content;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use adit_core::{Error, Reporter, secret};
 use adit_remote::Login;
@@ -12,12 +11,10 @@ use adit_tfplugin::{Attr, CreateError, Diagnostic, Found, Map, Outlook, Resource
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
-use self::claims::Claim;
-pub use self::claims::Claims;
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, Placement, announce, at_most_one, host, login, on_unreachable, parse,
-    planned_host, reporter, required, stored_host, unless_gone, wait,
+    Call, Checked, Claim, Diagnose, Placement, Succession, announce, at_most_one, host, login,
+    on_unreachable, parse, planned_host, reporter, required, stored_host, unless_gone, wait,
 };
 
 block! {
@@ -44,7 +41,7 @@ block! {
         triggers: Map<String> [optional, redo],
         /// In octal, such as `"0640"`. Default: `"0600"` for secret content; otherwise that of the file it replaces, or `"0644"`.
         mode: String [optional, redo],
-        /// A name or a number. Giving a file away takes `user = "root"`.
+        /// A name or a number. Setting another user as the owner needs `user = "root"`.
         owner: String [optional, redo],
         /// A name or a number.
         group: String [optional, redo],
@@ -78,19 +75,15 @@ pub struct Private {
     is_imported: bool,
     /// At the last refresh the instance was gone, and `target` named another.
     is_superseded: bool,
-    /// When it was written, in Unix milliseconds.
-    written_at: u64,
-    /// The last refresh met an object that wrote the same file later, so this one must not remove it.
-    has_successor: bool,
-    /// The last refresh met an object that wrote it earlier, and that may be about to remove it.
-    has_predecessor: bool,
+    #[serde(flatten)]
+    succession: Succession,
     /// The SHA-256 of `source` at the last refresh, unless that is what was written.
     refreshed_source: Option<String>,
 }
 
 impl Private {
     fn needs_writing(&self) -> bool {
-        self.is_removed || self.is_imported || self.is_superseded || self.has_predecessor
+        self.is_removed || self.is_imported || self.is_superseded || self.succession.has_predecessor
     }
 }
 
@@ -105,10 +98,8 @@ impl File {
 
     /// Waits until no other object is working on the same file.
     async fn claim(&self, call: &Call) -> Checked<OwnedMutexGuard<Claim>> {
-        let instance = self.instance_id.text().unwrap_or_default();
-        let user = login(&self.target, &self.user)?.and_then(|login| login.user);
         let path = required(self.remote_path()?, "path")?;
-        Ok(call.provider.files.lock(instance, user, &path).await)
+        call.provider.paths.lock(self.placement(), &path).await
     }
 
     fn remote_path(&self) -> Checked<Option<RemotePath>> {
@@ -167,28 +158,15 @@ impl File {
         files::upload(&host, vec![file], &Transfer::default())
             .await
             .diagnose()?;
-        claim.is_written = true;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         // The user may not be allowed to read what it has just written.
         *private = Private {
             fingerprint: files::fingerprint(&host, &path, secrecy)
                 .await
                 .ok()
                 .flatten(),
-            written_at: now.as_millis().try_into().unwrap_or(u64::MAX),
+            succession: claim.record_write(),
             ..Private::default()
         };
-        Ok(())
-    }
-
-    /// Looks for another object with the same file, as an apply leaves that fails halfway through a
-    /// `create_before_destroy`. They are refreshed in any order, so the second one takes the precaution.
-    async fn meet_other_objects(&self, private: &mut Private, call: &Call) -> Checked {
-        let mut claim = self.claim(call).await?;
-        let other = claim.latest_write.unwrap_or(private.written_at);
-        private.has_successor = other > private.written_at;
-        private.has_predecessor = other < private.written_at;
-        claim.latest_write = Some(other.max(private.written_at));
         Ok(())
     }
 
@@ -202,7 +180,7 @@ impl File {
                 "It was written on {}, which is gone.",
                 prior.placement().describe()
             )
-        } else if private.has_predecessor {
+        } else if private.succession.has_predecessor {
             "The state holds an older object for the same file, whose destroy would remove it. \
              If two resources manage this file, take one of them away."
                 .to_owned()
@@ -330,9 +308,9 @@ impl Resource<Adit> for File {
 
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {
         private.refreshed_source = self.changed_source().await;
-        self.meet_other_objects(private, call).await?;
+        self.claim(call).await?.meet(&mut private.succession);
         private.is_superseded = self.placement().is_superseded(call).await;
-        let is_own_file = !private.is_superseded && !private.has_successor;
+        let is_own_file = !private.is_superseded && !private.succession.has_successor;
         if self.detect_drift != Attr::Known(true) || !call.provider.is_configured() || !is_own_file
         {
             return Ok(Found::Present);
@@ -370,7 +348,7 @@ impl Resource<Adit> for File {
 
     async fn delete(&self, private: &Private, call: &Call) -> Checked {
         let claim = self.claim(call).await?;
-        if self.keep_on_destroy == Attr::Known(true) || claim.is_written || private.has_successor {
+        if self.keep_on_destroy == Attr::Known(true) || claim.has_passed_from(&private.succession) {
             return Ok(());
         }
         let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;

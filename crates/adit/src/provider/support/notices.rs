@@ -35,3 +35,11 @@ pub fn warn_not_kept(call: &Call, argument: &'static str, results: &str, work: &
     );
     call.warnings.push(warning.at(argument));
 }
+
+/// Explains the "inconsistent final plan" that Terraform reports when a source changes after its plan.
+pub fn warn_source_changed(call: &Call) {
+    let warning = Error::failed("the source has changed since the last refresh")
+        .detail("Terraform refuses a plan that was made before that, and calls it inconsistent.")
+        .hint("Plan again.");
+    reporter(call).warn(&warning);
+}

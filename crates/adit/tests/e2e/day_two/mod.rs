@@ -1,6 +1,7 @@
 //! The second apply and all later ones: edits, replaced and stopped instances, failures and moves.
 
 mod destroy;
+mod directories;
 mod files;
 mod lambda;
 mod live_output;
