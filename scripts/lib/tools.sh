@@ -35,6 +35,7 @@ valkey               conda   valkey-server=9.1.0
 
 actionlint           conda   actionlint=1.7.12
 cargo-deny           conda   cargo-deny=0.19.0
+ruff                 pypi    ruff==0.14.0
 shellcheck           conda   shellcheck=0.11.0
 TABLE
 }
