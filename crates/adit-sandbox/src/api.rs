@@ -141,13 +141,18 @@ impl Request {
                     "AccessDeniedException" => "UnauthorizedOperation",
                     "ThrottlingException" => "RequestLimitExceeded",
                     "ExpiredTokenException" => "RequestExpired",
+                    "UnrecognizedClientException" | "InvalidSignatureException" => "AuthFailure",
                     other => other,
                 };
                 xml(&json!({"Response": {"Errors": {"Error": {"Code": code, "Message": message}}}}))
             }
             // These services leave the suffix off the errors that all of AWS shares.
             Style::Query => {
-                let code = code.trim_end_matches("Exception");
+                let code = match *code {
+                    "UnrecognizedClientException" => "InvalidClientTokenId",
+                    "InvalidSignatureException" => "SignatureDoesNotMatch",
+                    other => other.trim_end_matches("Exception"),
+                };
                 xml(&json!({"ErrorResponse": {"Error": {"Code": code, "Message": message}}}))
             }
             Style::Json | Style::Rest => json!({"__type": code, "message": message}).to_string(),

@@ -197,7 +197,7 @@ pub(super) fn causes(
         (Launcher::Go | Launcher::Loader, _) => true,
         (_, Reason::Unknown) => false,
         (Launcher::Shell, Reason::NotFound) => has_failed || message.contains("sh:"),
-        (Launcher::Shell, Reason::Absent) => has_failed || message.ends_with("not found"),
+        (Launcher::Shell, Reason::Absent) => has_failed || message.contains("not found"),
         (Launcher::Shell, Reason::NoSuchFile | Reason::Denied | Reason::NotPermitted) => has_failed,
         _ => true,
     };

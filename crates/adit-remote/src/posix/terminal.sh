@@ -3,7 +3,8 @@
 #
 # adit sends "adit1 JOB LENGTH TEXT", where TEXT sets mark, modes, summary and text. After "0 i" it sends
 # "adit1 JOB-go". From "0 p PID" on the terminal is the command's, until an escape sequence with the mark and the exit
-# code. "0 r" says that the next job may come. Any other line is what was typed to the last command and never read.
+# code. "0 r" says that the next job may come, and "0 q" that none may. Any other line is what was typed to the last
+# command and never read.
 
 trap : INT QUIT TSTP
 command -v cat >/dev/null || { echo "0 m cat"; exit 1; }
@@ -50,3 +51,5 @@ while [ "$members" -le "$alone" ]; do
     members=0
     each_process count_member
 done
+# The terminal stays open while anything holds it, so its end would not tell adit.
+printf '\n0 q\n'

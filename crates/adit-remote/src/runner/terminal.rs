@@ -112,6 +112,7 @@ async fn await_report(runner: &mut Runner, is_awaited: fn(&Report) -> bool) -> R
         loop {
             match Report::parse(&runner.lines.next().await?, 0) {
                 Ok(Some(Report::InputDamaged)) => return Err(damaged_input()),
+                Ok(Some(Report::Quit)) => return Err(Error::failed("the terminal has ended")),
                 Ok(Some(report)) if is_awaited(&report) => return Ok(()),
                 _ => {}
             }

@@ -36,6 +36,8 @@ pub(super) enum Report {
     InputRefused,
     /// A part of adit's input arrived twice.
     InputDamaged,
+    /// A terminal takes no more commands.
+    Quit,
     Output {
         stream: Stream,
         count: u64,
@@ -78,6 +80,7 @@ impl Report {
                 }
                 "l" => Self::Survivors(rest.to_owned()),
                 "f" => Self::InputDamaged,
+                "q" => Self::Quit,
                 "p" => Self::Started {
                     pid: rest.parse().ok().filter(|pid| *pid > 1)?,
                 },

@@ -130,7 +130,10 @@ where
     let _on_exit = hung_up.drop_guard_ref();
     let connection = Connection::new(Arc::clone(&server), hung_up.clone());
     let session = russh::server::run_stream(config, stream, connection).await;
-    let session = session.map_err(|error| Error::caused("the peer does not speak SSH", &error))?;
+    let session = session.map_err(|error| match &error {
+        russh::Error::IO(cause) if !has_peer_left(cause) => broken(cause),
+        _ => Error::caused("the peer does not speak SSH", &error),
+    })?;
     let handle = session.handle();
     match server.closed.run_until_cancelled(session).await {
         None => drop(
@@ -143,9 +146,13 @@ where
                 .await,
         ),
         Some(Err(russh::Error::IO(error))) if !has_peer_left(&error) => {
-            return Err(Error::caused("the SSH connection broke", &error));
+            return Err(broken(&error));
         }
         Some(outcome) => tracing::debug!("an SSH connection ended: {outcome:?}"),
     }
     Ok(())
+}
+
+fn broken(error: &std::io::Error) -> Error {
+    Error::caused("the SSH connection broke", error)
 }

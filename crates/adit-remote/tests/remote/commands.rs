@@ -209,10 +209,10 @@ async fn a_reader_that_has_gone_ends_the_command(userland: Userland) {
 #[tokio::test]
 async fn a_missing_tool_is_named_and_nothing_runs() {
     let machine = Machine::new(Userland::Dash);
-    machine.uninstall("setsid");
+    machine.uninstall("base64");
     let ran = within_deadline(machine.shell(": >ran")).await;
     let error = ran.outcome.unwrap_err();
-    assert!(error.summary().ends_with("it lacks setsid"), "{error:#}");
+    assert!(error.summary().ends_with("it lacks base64"), "{error:#}");
     assert_eq!(error.effect(), Effect::None);
     assert!(!machine.home("ran").exists());
 }

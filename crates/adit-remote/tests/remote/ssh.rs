@@ -277,7 +277,8 @@ async fn a_client_that_leaves_in_mid_copy_changes_nothing(userland: Userland) {
     let machine = Machine::new(userland);
     let client = openssh(&machine).await;
     fs::write(machine.home("a"), "old").unwrap();
-    fs::write(machine.local("a"), noise(50_000_000)).unwrap();
+    let large = fs::File::create(machine.local("a")).unwrap();
+    large.set_len(50_000_000).unwrap();
     for protocol in ["-O", "-s"] {
         let mut scp = client("scp")
             .args([protocol, "-l", "8000", "a", "host:"])
@@ -297,7 +298,7 @@ on_userlands!(commands_on_a_terminal_share_one_and_find_it_as_new);
 async fn commands_on_a_terminal_share_one_and_find_it_as_new(userland: Userland) {
     let machine = Machine::new(userland);
     let client = openssh(&machine).await;
-    let line = "echo $SSH_TTY; stty -a | tr ' ' '\n' | while read -r mode; do [ \"$mode\" != -echo ] || echo off; done; stty -echo";
+    let line = "echo $SSH_TTY; stty -a 2>/dev/null | tr ' ' '\n' | while read -r mode; do [ \"$mode\" != -echo ] || echo off; done; stty -echo";
     let first = succeed(client("ssh").args(["-tt", "host", line])).await;
     assert!(
         first.starts_with("/dev/pts/") && first.lines().count() == 1,

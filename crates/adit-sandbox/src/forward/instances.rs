@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header;
 use parking_lot::Mutex;
-use xmlparser::{ElementEnd, Token, Tokenizer};
+use roxmltree::{Document, Node};
 
 use super::send;
 use crate::cloud::Cloud;
@@ -92,7 +92,32 @@ pub(crate) async fn adopt_instances(cloud: &Cloud, endpoint: SocketAddr) -> io::
     Ok(())
 }
 
+/// One reply to DescribeInstances.
+#[derive(Debug, PartialEq, Eq)]
+struct Page {
+    instances: Vec<Described>,
+    next_token: Option<String>,
+}
+
 async fn describe(cloud: &Cloud, endpoint: SocketAddr) -> io::Result<Vec<Described>> {
+    let mut page = describe_page(cloud, endpoint, None).await?;
+    let mut instances = page.instances;
+    while let Some(token) = page.next_token {
+        page = describe_page(cloud, endpoint, Some(&token)).await?;
+        instances.append(&mut page.instances);
+    }
+    Ok(instances)
+}
+
+async fn describe_page(
+    cloud: &Cloud,
+    endpoint: SocketAddr,
+    token: Option<&str>,
+) -> io::Result<Page> {
+    let form = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs([("Action", "DescribeInstances"), ("Version", "2016-11-15")])
+        .extend_pairs(token.map(|token| ("NextToken", token)))
+        .finish();
     // Emulators check no signature, and read only the service and the region from this.
     let authorization = format!(
         "AWS4-HMAC-SHA256 Credential={}/20260101/{REGION}/ec2/aws4_request, SignedHeaders=host, Signature=0",
@@ -101,9 +126,7 @@ async fn describe(cloud: &Cloud, endpoint: SocketAddr) -> io::Result<Vec<Describ
     let request = http::Request::post("/")
         .header(header::AUTHORIZATION, authorization)
         .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
-        .body(Bytes::from_static(
-            b"Action=DescribeInstances&Version=2016-11-15",
-        ))
+        .body(Bytes::from(form))
         .map_err(io::Error::other)?;
     let response = send(endpoint, request).await?;
     let listed = str::from_utf8(response.body()).ok().and_then(parse);
@@ -116,75 +139,51 @@ async fn describe(cloud: &Cloud, endpoint: SocketAddr) -> io::Result<Vec<Describ
 }
 
 /// Reads a reply to DescribeInstances. An id has to be fit for the name of a folder.
-fn parse(xml: &str) -> Option<Vec<Described>> {
-    const INSTANCE: [&str; 5] = [
-        "DescribeInstancesResponse",
-        "reservationSet",
-        "item",
-        "instancesSet",
-        "item",
-    ];
-    let mut instances = Vec::<Described>::new();
-    let mut path = Vec::new();
-    let mut is_listing = false;
-    let mut tag = (String::new(), String::new());
-    for token in Tokenizer::from(xml) {
-        match token.ok()? {
-            Token::ElementStart { local, .. } => {
-                path.push(local.as_str());
-                is_listing |= path == INSTANCE[..1];
-                if path == INSTANCE {
-                    instances.push(Described::default());
-                }
-            }
-            Token::ElementEnd {
-                end: ElementEnd::Close(..) | ElementEnd::Empty,
-                ..
-            } => {
-                if let Some(["tagSet", "item"]) = path.strip_prefix(&INSTANCE) {
-                    instances
-                        .last_mut()?
-                        .tags
-                        .extend([std::mem::take(&mut tag)]);
-                }
-                path.pop();
-            }
-            Token::Text { text } => {
-                let field = match path.strip_prefix(&INSTANCE) {
-                    Some(["instanceId"]) => &mut instances.last_mut()?.id,
-                    Some(["instanceState", "name"]) => &mut instances.last_mut()?.state,
-                    Some(["privateIpAddress"]) => &mut instances.last_mut()?.address,
-                    Some(["tagSet", "item", "key"]) => &mut tag.0,
-                    Some(["tagSet", "item", "value"]) => &mut tag.1,
-                    _ => continue,
-                };
-                *field = unescape(&text);
-            }
-            _ => {}
-        }
-    }
+fn parse(xml: &str) -> Option<Page> {
+    let document = Document::parse(xml).ok()?;
+    let root = document.root_element();
+    let reservations = items(root, "reservationSet");
+    let instances: Vec<Described> = reservations
+        .flat_map(|reservation| items(reservation, "instancesSet"))
+        .map(|instance| Described {
+            id: text(instance, &["instanceId"]),
+            state: text(instance, &["instanceState", "name"]),
+            address: text(instance, &["privateIpAddress"]),
+            tags: items(instance, "tagSet")
+                .map(|tag| (text(tag, &["key"]), text(tag, &["value"])))
+                .collect(),
+        })
+        .collect();
     let is_id = |id: &str| {
         id.strip_prefix("i-")
             .is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_alphanumeric()))
     };
-    (is_listing && instances.iter().all(|instance| is_id(&instance.id))).then_some(instances)
+    let is_valid = root.has_tag_name("DescribeInstancesResponse")
+        && instances.iter().all(|instance| is_id(&instance.id));
+    let next_token = Some(text(root, &["nextToken"])).filter(|token| !token.is_empty());
+    is_valid.then_some(Page {
+        instances,
+        next_token,
+    })
 }
 
-fn unescape(text: &str) -> String {
-    const ENTITIES: [(&str, &str); 7] = [
-        ("&lt;", "<"),
-        ("&gt;", ">"),
-        ("&quot;", "\""),
-        ("&#34;", "\""),
-        ("&apos;", "'"),
-        ("&#39;", "'"),
-        ("&amp;", "&"),
-    ];
-    ENTITIES
-        .iter()
-        .fold(text.to_owned(), |text, (entity, character)| {
-            text.replace(entity, character)
-        })
+fn child<'a>(node: Node<'a, 'a>, name: &str) -> Option<Node<'a, 'a>> {
+    node.children().find(|child| child.has_tag_name(name))
+}
+
+/// Returns the members of the list `name`.
+fn items<'a>(node: Node<'a, 'a>, name: &str) -> impl Iterator<Item = Node<'a, 'a>> + use<'a> {
+    let list = child(node, name).into_iter();
+    list.flat_map(|list| list.children().filter(Node::is_element))
+}
+
+/// Returns the text at the end of a path of names, or nothing.
+fn text(node: Node<'_, '_>, path: &[&str]) -> String {
+    let found = path.iter().try_fold(node, |node, name| child(node, name));
+    found
+        .and_then(|node| node.text())
+        .unwrap_or_default()
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -209,7 +208,7 @@ mod tests {
             ]
             .into(),
         };
-        assert_eq!(parse(xml), Some(vec![expected]));
+        assert_eq!(parse(xml).unwrap().instances, [expected]);
         for other in ["", "<html></html>", &xml.replace("i-0abc", "i-/../x")] {
             assert_eq!(parse(other), None, "{other}");
         }

@@ -26,8 +26,6 @@ pub(super) struct Secrets(Mutex<BTreeMap<String, Secret>>);
 struct Secret {
     versions: BTreeMap<String, (String, SystemTime)>,
     labels: Labels,
-    /// The ARN of the RDS instance that manages it.
-    managed_for: Option<String>,
     /// Each change's time, and the labels before it.
     history: Vec<(SystemTime, Labels)>,
     details: Details,
@@ -50,8 +48,11 @@ impl Sandbox {
     /// Tags a secret as RDS does the one that it manages for an instance.
     pub fn manage_secret_for(&self, name: &str, instance: &str) {
         let mut secrets = self.cloud.services.secrets.0.lock();
-        secrets.entry(name.to_owned()).or_default().managed_for =
-            Some(format!("arn:aws:rds:{REGION}:{ACCOUNT}:db:{instance}"));
+        let tags = &mut secrets.entry(name.to_owned()).or_default().details.tags;
+        tags.insert(
+            "aws:rds:primaryDBInstanceArn".to_owned(),
+            format!("arn:aws:rds:{REGION}:{ACCOUNT}:db:{instance}"),
+        );
     }
 
     pub fn secret(&self, name: &str, label: &str) -> Option<String> {
@@ -83,11 +84,7 @@ impl Secrets {
         }
         let mut reply = match request.split_action().1 {
             "DescribeSecret" => {
-                let tags = secret
-                    .managed_for
-                    .as_ref()
-                    .map(|arn| json!([{"Key": "aws:rds:primaryDBInstanceArn", "Value": arn}]));
-                json!({"VersionIdsToStages": stages, "Tags": tags, "OwningService": name.split_once('!').map(|(service, _)| service)})
+                json!({"VersionIdsToStages": stages, "OwningService": name.split_once('!').map(|(service, _)| service)})
             }
             "ListSecretVersionIds" => {
                 let row = |(id, labels): (&String, _)| json!({"VersionId": id, "VersionStages": labels, "CreatedDate": epoch_seconds(secret.versions[id].1)});

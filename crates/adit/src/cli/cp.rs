@@ -226,7 +226,7 @@ async fn show_progress(transfer: &Transfer, console: &Console) -> Infallible {
 
 /// Returns the target and path in an argument, or `None` if it is local.
 ///
-/// As for scp, a colon before any slash makes it remote. Two kinds of target hold a colon themselves.
+/// As for scp, a colon before any slash makes it remote. Three kinds of target hold a colon themselves.
 pub fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
     let bytes = argument.as_bytes();
     let colon_from =
@@ -237,10 +237,18 @@ pub fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
     };
     let end = match bytes[..first].rsplit(|&byte| byte == b'@').next() {
         Some(b"ecs") => colon_from(first + 1),
-        Some(b"tag") => bytes
-            .iter()
-            .position(|&byte| byte == b'=')
-            .and_then(colon_from),
+        // An instance may be named asg, and a path on it may hold a colon.
+        Some(b"asg") => colon_from(first + 1).filter(|end| !bytes[first..*end].contains(&b'/')),
+        Some(b"tag") => {
+            let end_of_value = |colon: usize| {
+                colon_from(colon + bytes[colon..].iter().position(|&byte| byte == b'=')?)
+            };
+            let next_tag = |colon: &usize| {
+                let has_another = bytes[..*colon].ends_with(b",tag");
+                end_of_value(*colon).filter(|_| has_another)
+            };
+            std::iter::successors(end_of_value(first), next_tag).last()
+        }
         _ => None,
     };
     let end = end.unwrap_or(first);
@@ -262,6 +270,10 @@ mod tests {
             ("web-1:", Some(("web-1", "."))),
             ("root@web-1:/a:b", Some(("web-1", "/a:b"))),
             ("root@tag:aws:stack=x:/a", Some(("tag:aws:stack=x", "/a"))),
+            ("tag:a=1,tag:b=2:c=d:e", Some(("tag:a=1,tag:b=2", "c=d:e"))),
+            ("tag:a=1,tag:/b", Some(("tag:a=1,tag", "/b"))),
+            ("asg:web:/a", Some(("asg:web", "/a"))),
+            ("asg:/a:b", Some(("asg", "/a:b"))),
             ("ecs:c_t_r:~/a", Some(("ecs:c_t_r", "a"))),
         ] {
             let found = remote_side(argument.as_ref())

@@ -73,14 +73,16 @@ fn fifty_throttled_instances_are_each_reported_rightly() {
         output
             .stderr_text()
             .lines()
-            .filter(|line| line.ends_with("  0"))
+            .filter(|line| line.split_whitespace().nth(1) == Some("0"))
             .count(),
         48
     );
     output
         .says("i-00000000000000007: oops")
         .says("i-00000000000000007 3")
-        .says(&format!("{WEB_2} not-started {WEB_2} is not connected"));
+        .says(&format!(
+            "{WEB_2} not-started web-2 {WEB_2} is not connected"
+        ));
     assert_nothing_left(&home, &aws);
 }
 
@@ -99,7 +101,7 @@ fn every_instance_gets_the_input_and_too_many_errors_stop_the_rest() {
         .args(["--concurrency=1", "--max-errors=0", "--", "false"])
         .run()
         .exits_with(255)
-        .says(&format!("{WEB_2} not-started too many"));
+        .says(&format!("{WEB_2} not-started web-2 too many"));
     for (flags, command) in [
         ("--concurrency=1", "echo"),
         ("--concurrency=1", "printf x"),

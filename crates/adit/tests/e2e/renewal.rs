@@ -174,7 +174,8 @@ mod a_role_keeps_its_session_name {
 
     #[test]
     fn from_a_jobs_token_behind_a_profile_without_keys() {
-        check(&["--profile", "p"], "region = us-east-1", JOB_TOKEN);
+        let environment = [JOB_TOKEN, &[("AWS_PROFILE", "p")]].concat();
+        check(&[], "region = us-east-1", &environment);
     }
 
     #[test]

@@ -43,7 +43,8 @@ fn a_proxy_that_cannot_write_or_read_fails() {
         ),
         (format!("adit proxy web-1 {silent} <."), "Is a directory"),
         (
-            "adit proxy web-1 --no-sshd >/dev/full".to_owned(),
+            r"(printf 'SSH-2.0-test\r\n'; sleep 2) | adit proxy web-1 --no-sshd >/dev/full"
+                .to_owned(),
             "No space left",
         ),
     ] {

@@ -352,7 +352,7 @@ impl<'a> Job<'a> {
                     self.phase = Phase::Draining;
                 }
             }
-            Report::Startup(_) | Report::Started { .. } => {}
+            Report::Startup(_) | Report::Started { .. } | Report::Quit => {}
         }
         Ok(())
     }

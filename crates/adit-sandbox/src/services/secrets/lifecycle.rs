@@ -18,7 +18,7 @@ pub(super) struct Details {
     kms_key: Option<String>,
     /// It is kept, and not evaluated.
     policy: Option<String>,
-    tags: BTreeMap<String, String>,
+    pub tags: BTreeMap<String, String>,
     /// When its recovery window ends. Until then its name is taken.
     deleted_at: Option<SystemTime>,
 }

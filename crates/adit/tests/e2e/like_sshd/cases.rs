@@ -39,7 +39,7 @@ pub const COMMANDS: &[Case] = &[
         "128 plus the signal's number",
     ),
     differs(
-        "ssh -o SetEnv=COLOUR=blue host 'echo ${COLOUR-none}'",
+        "ssh -S none -o SetEnv=COLOUR=blue host 'echo ${COLOUR-none}'",
         "blue",
         "Every variable that the client sends is set",
     ),
@@ -143,8 +143,10 @@ pub const SFTP: &[Case] = &[
         "batch pwd 'mkdir d' '-mkdir d' 'cd d' pwd 'cd ..' '-cd missing' 'mkdir e' 'rmdir e' '-rmdir e'",
     ),
     same("tree_there; batch 'ls -1a tree' 'ls -1 tree/*/r*' '-ls missing'"),
-    same(
+    differs(
         "tree_there; batch 'ls -l tree/sub' | awk '{ print $1, $5 < 100 ? $5 : 0, $6, $7, $8, $9 }'",
+        "-rwxr-x--- 4 Feb 3 2001 run",
+        "names without their folder",
     ),
     same(
         "ssh host 'echo 1 >a; echo 2 >b; echo 3 >c; mkdir d'; batch 'rename a b' '-rename -l b c' '-rename c d' 'rename -l c e' '-rm d' '-rm a'",
@@ -189,7 +191,7 @@ pub const FORWARDING: &[Case] = &[
 ];
 
 pub const RSYNC_AND_GIT: &[Case] = &[
-    same("tree; ln -s one tree/link; touch -hd 2001-01-01 tree/link tree; rsync -rlpt tree host:; rsync -rlpt host:tree/ back"),
+    same("tree; chmod 755 tree/closed; ln -s one tree/link; touch -hd 2001-01-01 tree/link tree; rsync -rlpt tree host:; rsync -rlpt host:tree/ back"),
     same("tree_there; mkdir tree; noise 200000 >tree/one; ssh host chmod -R u+w tree; rsync -rz --delete --inplace tree host:"),
     same("code rsync host:missing ."),
     same(

@@ -33,7 +33,8 @@ tree() {
 # The same tree on the server.
 tree_there() {
     tree
-    tar c tree | ssh host tar xp --no-same-owner
+    tar c tree | ssh host tar xp --no-same-owner --exclude=closed
+    tar c tree/closed/kept | ssh host 'tar xp --no-same-owner && touch -r tree/one tree/closed tree && chmod 555 tree/closed'
     chmod -R u+w tree
     rm -r tree
 }

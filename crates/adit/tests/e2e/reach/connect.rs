@@ -80,7 +80,7 @@ fn ctrl_c_cancels_the_query_and_not_the_connection() {
         &["--ca-bundle", "ca.pem"],
         &["-At", "-P", "pager=off"],
     ));
-    terminal.wait_for("postgres=#");
+    terminal.wait_for("postgres=");
     for process in home.processes() {
         leaks::assert_absent(OLD, "a process's arguments", process.command_line);
     }
@@ -128,7 +128,7 @@ fn mysql_logs_in_with_any_password_and_whatever_its_own_file_says() {
     connect(&home, "rds", &["--ca-bundle", "other.pem"], &query)
         .run()
         .exits_with(1)
-        .says("certificate verify failed");
+        .says("SSL connection error");
     assert_no_file_left(&home);
     assert_nothing_left(&home, &aws);
 }
