@@ -1,6 +1,7 @@
 #![no_main]
 
 // By its path, because the module is private to its crate.
+#[expect(dead_code, reason = "only the decoder is fuzzed")]
 #[path = "../crates/adit-remote/src/runner/wire.rs"]
 mod wire;
 

@@ -14,7 +14,8 @@ pub fn provisioner(rig: &Rig) -> Vec<Row> {
     let resource = |connection: &str| {
         format!(
             "resource \"terraform_data\" \"it\" {{\nconnection {{\n{connection}\n}}\n\
-             provisioner \"file\" {{\nsource = \"../tree\"\ndestination = {destination:?}\n}}\n}}"
+             provisioner \"file\" {{\nsource = \"../tree\"\ndestination = \"{}\"\n}}\n}}",
+            destination.display()
         )
     };
     let front = resource(&through_adit_ssh());

@@ -74,13 +74,11 @@ impl Filesystem {
         };
         let answer = extra.call(request.clone());
         Box::pin(async move {
-            match answer.await {
-                Ok(answer) => answer,
-                Err(_) => {
-                    let again = first.call(request).await;
-                    again.unwrap_or_else(|_| Err(first.loss()))
-                }
+            if let Ok(answer) = answer.await {
+                return answer;
             }
+            let again = first.call(request).await;
+            again.unwrap_or_else(|_| Err(first.loss()))
         })
     }
 

@@ -42,7 +42,7 @@ impl log::Log for Listener {
         }
         let channels = task::try_id().and_then(|task| CONNECTIONS.lock().get(&task).cloned());
         let channels = channels.unwrap_or_default();
-        if let [only] = &Vec::from_iter(channels.lock().values())[..] {
+        if let [only] = &channels.lock().values().collect::<Vec<_>>()[..] {
             only.cancel();
         }
     }

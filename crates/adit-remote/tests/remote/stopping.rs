@@ -32,7 +32,7 @@ async fn a_stop_ends_children_in_other_process_groups_also_without_setsid(userla
             wait_until(|| machine.home("id").exists()).await;
             adit_core::Error::new(ErrorKind::TimedOut, "too late")
         };
-        let command = Command::shell(line).timeout(Some(Duration::from_secs(600)));
+        let command = Command::shell(line).timeout(Some(Duration::from_mins(10)));
         let error = machine
             .host
             .run_until(&command, streams, cancel)

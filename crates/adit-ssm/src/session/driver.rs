@@ -264,12 +264,7 @@ impl Driver {
                         tracing::debug!("dropped a frame: {error}");
                     }
                 }
-                None => {
-                    self.channel.handle_pong(now());
-                    if let Some(watch) = &mut self.stall_watch {
-                        self.stall = watch.handle_pong(self.channel.oldest_if_large(), Instant::now()).err();
-                    }
-                }
+                None => self.handle_pong(),
             },
             Ok(room) = self.outputs.reserve(), if !is_reading => {
                 if let Some(output) = self.held.take() {
@@ -293,6 +288,14 @@ impl Driver {
             self.channel.handle_not_reading(now());
         }
         Ok(())
+    }
+
+    fn handle_pong(&mut self) {
+        self.channel.handle_pong(now());
+        if let Some(watch) = &mut self.stall_watch {
+            let oldest = self.channel.oldest_if_large();
+            self.stall = watch.handle_pong(oldest, Instant::now()).err();
+        }
     }
 
     /// Hands the socket all that is due, and returns whether it has room for more.

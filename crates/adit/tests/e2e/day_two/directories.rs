@@ -132,7 +132,7 @@ fn the_example_notices_edits_and_strays(core: Core) {
 #[test]
 fn a_failed_copy_is_planned_again_and_a_link_is_not_followed() {
     let (home, aws) = aws::start();
-    let instance = aws.instance(1).home().to_owned();
+    let instance = aws.instance(1).home();
     let workspace = Workspace::new(&home, Core::Terraform, CONFIGURATION);
     let odd_names: [&[u8]; 3] = [b"\xff%41", "e\u{301}".as_bytes(), b"-a\nb"];
     for name in odd_names {

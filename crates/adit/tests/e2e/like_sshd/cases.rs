@@ -15,7 +15,7 @@ pub const COMMANDS: &[Case] = &[
         r#"ssh host 'echo "$USER $LOGNAME $HOME $PWD ${SHELL##*/} ${TERM-none} ${SSH_TTY-none} ${SUDO_USER-none}"'"#,
     ),
     same(
-        r#"ssh host 'set -- $SSH_CLIENT $SSH_CONNECTION; echo $# $MAIL; env | grep -c ^ADIT_LINE || :'"#,
+        "ssh host 'set -- $SSH_CLIENT $SSH_CONNECTION; echo $# $MAIL; env | grep -c ^ADIT_LINE || :'",
     ),
     same("code ssh host tty"),
     same("echo 'echo from stdin; exit 3' | code ssh -T host"),
@@ -87,7 +87,7 @@ pub const OLD_SCP: &[Case] = &[
     same("tree_there; scp -O -rp host:tree renamed"),
     same("echo x >a; echo y >b; ssh host mkdir d; scp -O a b host:d; code scp -O a b host:missing"),
     same("ssh host 'echo 1 >a.log; echo 2 >b.log; echo 3 >c'; scp -O 'host:*.log' ."),
-    same(r#"ssh host 'echo 1 >a; echo 2 >b'; scp -O -T 'host:a $HOME/b' .; scp -O 'host:~/a' c"#),
+    same("ssh host 'echo 1 >a; echo 2 >b'; scp -O -T 'host:a $HOME/b' .; scp -O 'host:~/a' c"),
     same(
         "ssh host 'echo old and longer >a; chmod 600 a; ln a mounted'; echo new >a; scp -O a host:",
     ),
