@@ -87,7 +87,8 @@ impl Masker {
         let parts = lines
             .filter(|line| line != trimmed)
             .chain(base64_forms(secret))
-            .chain((trimmed.len() >= MIN_PART_LENGTH).then(|| hex::encode(trimmed)));
+            .chain(hex_forms(trimmed))
+            .chain((!trimmed.is_ascii()).then(|| python_ascii(trimmed)));
         for part in parts.filter(|part| part.len() >= MIN_PART_LENGTH) {
             self.add_form(&part);
         }
@@ -228,6 +229,28 @@ fn base64_forms(secret: &str) -> impl Iterator<Item = String> {
     standard.flat_map(|form| [form.replace('+', "-").replace('/', "_"), form])
 }
 
+/// Returns the secret's bytes in hexadecimal, as `xxd -p`, `od` and `openssl` write them.
+fn hex_forms(secret: &str) -> Vec<String> {
+    if secret.len() < MIN_PART_LENGTH {
+        return Vec::new();
+    }
+    let pairs: Vec<String> = secret.bytes().map(|byte| format!("{byte:02x}")).collect();
+    let [plain, spaced, with_colons] = ["", " ", ":"].map(|between| pairs.join(between));
+    let upper_case = [plain.to_uppercase(), with_colons.to_uppercase()];
+    [&[plain, spaced, with_colons][..], &upper_case].concat()
+}
+
+/// Returns the secret as Python's `ascii` writes it. There `\xNN` is a character, and not a byte as elsewhere.
+fn python_ascii(secret: &str) -> String {
+    let spell = |character: char| match u32::from(character) {
+        ..0x80 => character.to_string(),
+        code @ 0x80..0x100 => format!("\\x{code:02x}"),
+        code @ 0x100..0x1_0000 => format!("\\u{code:04x}"),
+        code => format!("\\U{code:08x}"),
+    };
+    secret.chars().map(spell).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -270,6 +293,9 @@ mod tests {
             ("pä'ss\tword", r"$'p\303\244\'ss\tword'", "$'***'"),
             ("a<b&c'd\"e", "a&lt;b&amp;c&#39;d&#x22;e;", "***;"),
             ("hunter22", "68756e74657232320a", "***0a"),
+            ("hunter22", " 68 75 6e 74\n 65 72 32 32 0a", " *** 0a"),
+            ("hunter22", "68:75:6E:74:65:72:32:32", "***"),
+            ("pä€😀word", r"'p\xe4\u20ac\U0001f600word'", "'***'"),
             ("hunter22", "hun\x1b[01;31m\x1b[Kter22", "***"),
             ("abc\\def\\", r#""abc\\def\\""#, r#""***\\""#),
             ("nice-day", r"CORP\nice-day", r"CORP\***"),

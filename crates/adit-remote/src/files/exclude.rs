@@ -12,12 +12,15 @@ use super::{Entry, name};
 /// Patterns as rsync reads them, for paths below a source directory.
 ///
 /// A pattern matches at any depth unless it starts with `/`, and only directories if it ends with one.
+/// It may start with the source's own name, which rsync requires of an anchored one.
 #[derive(Clone, Debug, Default)]
 pub struct Exclude {
     globs: GlobSet,
     /// For each glob, whether it matches only directories, and whether only from the top.
     limits: Vec<(bool, bool)>,
     prunes: Vec<Prune>,
+    /// The name of the source that paths are below, if it has one.
+    source: Vec<u8>,
 }
 
 /// A pattern that `find` reads as adit does, so that a listing need not enter what it matches.
@@ -42,8 +45,8 @@ impl Exclude {
             if body.is_empty() {
                 return Err(refuse(&"it names nothing"));
             }
-            let anywhere = format!("**/{body}");
-            let glob = GlobBuilder::new(if from_top.is_some() { body } else { &anywhere })
+            let start = if from_top.is_some() { "" } else { "**/" };
+            let glob = GlobBuilder::new(&format!("{start}{}", with_plain_braces(body)))
                 .literal_separator(true)
                 .backslash_escape(true)
                 .build();
@@ -58,9 +61,19 @@ impl Exclude {
         Ok(exclude)
     }
 
+    /// Returns the same patterns, for paths below the source of this name.
+    pub(super) fn below(&self, source: &[u8]) -> Self {
+        Self {
+            source: source.to_vec(),
+            ..self.clone()
+        }
+    }
+
     /// Returns whether a pattern matches this path below a source. Its directories are not tried.
     pub(super) fn matches(&self, path: &[u8], is_directory: bool) -> bool {
-        !path.is_empty() && self.hits(path, is_directory).next().is_some()
+        let is_hit = |path: &[u8]| self.hits(path, is_directory).next().is_some();
+        !path.is_empty()
+            && (is_hit(path) || !self.source.is_empty() && is_hit(&name::join(&self.source, path)))
     }
 
     /// Returns whether a pattern matches the name of a source itself.
@@ -69,7 +82,7 @@ impl Exclude {
     }
 
     /// Returns whether this path below a source, or a directory above it, is matched.
-    pub(super) fn covers(&self, path: &[u8], is_directory: bool) -> bool {
+    pub fn covers(&self, path: &[u8], is_directory: bool) -> bool {
         self.matches(path, is_directory)
             || name::ancestors(path).any(|folder| self.matches(folder, true))
     }
@@ -103,6 +116,20 @@ impl Exclude {
     }
 }
 
+/// Escapes braces, which globset would take for alternatives and rsync does not.
+fn with_plain_braces(pattern: &str) -> String {
+    let mut escaped = String::new();
+    let mut is_escaped = false;
+    for character in pattern.chars() {
+        if matches!(character, '{' | '}') && !is_escaped {
+            escaped.push('\\');
+        }
+        is_escaped = character == '\\' && !is_escaped;
+        escaped.push(character);
+    }
+    escaped
+}
+
 fn prune(body: &str, is_from_top: bool) -> Option<Prune> {
     if body.contains(['[', '{', '\\', '?']) {
         return None;
@@ -113,5 +140,31 @@ fn prune(body: &str, is_from_top: bool) -> Option<Prune> {
         _ if body.contains('*') => None,
         (false, true) => Some(Prune::Path(format!("*/{body}"))),
         (true, _) => Some(Prune::Path(format!("./{body}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_may_start_with_the_sources_name_and_has_no_alternatives() {
+        for (pattern, path, is_covered) in [
+            ("src/up", "up/photo", true),
+            ("/src/up", "up/photo", true),
+            ("/up", "up/photo", true),
+            ("/src/up", "deep/up", false),
+            ("other/up", "up", false),
+            ("{a,b}", "a", false),
+            ("{a,b}", "{a,b}", true),
+            (r"\{a", "{a", true),
+        ] {
+            let exclude = Exclude::new([pattern]).unwrap().below(b"src");
+            assert_eq!(
+                exclude.covers(path.as_bytes(), false),
+                is_covered,
+                "{pattern} {path}"
+            );
+        }
     }
 }

@@ -56,7 +56,7 @@ pub(super) fn walk(
     stop: &Stop,
 ) -> io::Result<Vec<Entry>> {
     // The root is the user's own choice, so a link there is followed.
-    let metadata = fs_err::metadata(root)?;
+    let metadata = root.metadata().map_err(cannot("read", root))?;
     let mut entries = vec![entry(root, b"", &metadata)?];
     if !recursive || !metadata.is_dir() {
         return Ok(entries);

@@ -74,6 +74,11 @@ impl Manifest {
         hex::encode(digest(&text))
     }
 
+    /// Returns whether replacing this manifest by `next` removes anything.
+    pub fn loses_any_to(&self, next: &Self) -> bool {
+        self.owned().any(|(path, _)| !next.0.contains_key(&path))
+    }
+
     /// Returns the paths that a copy has put there, and whether each is a directory.
     pub(super) fn owned(&self) -> impl Iterator<Item = (Vec<u8>, bool)> {
         self.0.iter().filter_map(|(path, item)| match item {

@@ -78,6 +78,13 @@ pub async fn remove(host: &Host, path: &RemotePath) -> Result<()> {
     perform(host, FileOp::Remove(path.clone())).await.map(drop)
 }
 
+/// Returns the absolute path that `path` leads to, or `None` if the directory that would hold it is missing.
+pub async fn locate(host: &Host, path: &RemotePath) -> Result<Option<RemotePath>> {
+    let printed = unless_missing(perform(host, FileOp::Locate(path.clone())).await)?;
+    let read = |line: Vec<u8>| RemotePath::new(line.strip_suffix(b"\n").unwrap_or(&line));
+    printed.map(read).transpose()
+}
+
 /// Makes a directory, with any that are missing above it.
 pub async fn make_directory(host: &Host, path: &RemotePath, mode: Option<u32>) -> Result<()> {
     perform(host, FileOp::MakeDirectory(path.clone(), mode))

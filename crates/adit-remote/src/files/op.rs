@@ -13,6 +13,8 @@ pub(crate) enum FileOp {
     /// Prints text that changes when the file does.
     Describe(RemotePath, Secrecy),
     Remove(RemotePath),
+    /// Prints the absolute path, through all links.
+    Locate(RemotePath),
     /// Makes a directory, with this mode if one is given, and any that are missing above it.
     MakeDirectory(RemotePath, Option<u32>),
     /// Prints a file of at most `limit` bytes, and then its SHA-256.
@@ -56,6 +58,7 @@ impl fmt::Display for FileOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Describe(path, _) => write!(f, "check {path}"),
+            Self::Locate(path) => write!(f, "locate {path}"),
             Self::Remove(path) => write!(f, "remove {path}"),
             Self::MakeDirectory(path, _) => write!(f, "create {path}"),
             Self::Read { path, .. } | Self::ReadRange { path, .. } => write!(f, "read {path}"),

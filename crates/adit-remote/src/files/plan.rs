@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use adit_core::{Error, Result};
 
 use super::item::{Attributes, Delta, Directory, File, Link, Old, Partial, Stray};
-use super::{Content, Entry, Folder, Kind, Mode, Modes, Options, Placement, Survey, User, name};
+use super::{
+    Content, Entry, Exclude, Folder, Kind, Mode, Modes, Options, Placement, Survey, User, name,
+};
 
 /// Any partial file that has not been written to for this long is removed.
 const MAX_PARTIAL_AGE: Duration = Duration::from_hours(24);
@@ -126,10 +128,10 @@ impl<'a> Planner<'a> {
     }
 
     /// Marks for deletion what a listing of `root` has, and the source neither has nor excludes.
-    pub fn delete_others(&mut self, root: &[u8], listing: &[Entry], options: &Options) {
+    pub fn delete_others(&mut self, root: &[u8], listing: &[Entry], exclude: &Exclude) {
         for entry in listing {
             let path = name::join(root, &entry.path);
-            if options.exclude.covers(&entry.path, entry.is_directory()) {
+            if exclude.covers(&entry.path, entry.is_directory()) {
                 let ancestors = name::ancestors(&path);
                 self.spared.extend(ancestors.map(<[u8]>::to_vec));
                 self.spared.insert(path);

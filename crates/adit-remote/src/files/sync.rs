@@ -56,7 +56,7 @@ impl Source {
                 return Err(error.hint("Give -r to copy it."));
             }
             Kind::Other => return Err(Error::failed(format!("{shown} is not a regular file"))),
-            _ => options.exclude.filter(&mut entries),
+            _ => options.exclude.below(name).filter(&mut entries),
         }
         Ok(Some(Self {
             path: name::normal(path),
@@ -236,7 +236,7 @@ fn plan(
     for (source, root) in sources.into_iter().zip(roots) {
         let is_file = source.is_file();
         if options.delete && source.is_directory() {
-            listed_roots.push(root);
+            listed_roots.push((root, options.exclude.below(&source.name)));
         }
         for entry in source.entries {
             let path = name::join(root, &entry.path);
@@ -254,9 +254,9 @@ fn plan(
             planner.add(wanted, options)?;
         }
     }
-    for (root, listing) in listed_roots.into_iter().zip(&survey.listings) {
+    for ((root, exclude), listing) in listed_roots.into_iter().zip(&survey.listings) {
         if listing.first().is_some_and(Entry::is_directory) {
-            planner.delete_others(root, listing, options);
+            planner.delete_others(root, listing, &exclude);
         }
     }
     for (path, is_directory) in &destination.retired {

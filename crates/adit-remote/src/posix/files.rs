@@ -13,6 +13,7 @@ pub(super) fn render(text: &mut Text, operation: &FileOp) {
     match operation {
         FileOp::Describe(path, Secrecy::Plain) => text.call("describe", &[path.as_bytes()]),
         FileOp::Describe(path, Secrecy::Secret) => text.call("describe_secret", &[path.as_bytes()]),
+        FileOp::Locate(path) => text.call("locate", &[path.as_bytes()]),
         FileOp::Remove(path) => text.call("remove", &[path.as_bytes()]),
         FileOp::MakeDirectory(path, None) => text.call("mkdir -p", &[path.as_bytes()]),
         FileOp::MakeDirectory(path, Some(mode)) => {
@@ -63,6 +64,7 @@ pub(super) fn render(text: &mut Text, operation: &FileOp) {
 fn tools(operation: &FileOp) -> &'static str {
     match operation {
         FileOp::Describe(..) | FileOp::Steps { .. } => "stat sha256sum",
+        FileOp::Locate(_) => "stat readlink",
         FileOp::Remove(_) => "stat rm",
         FileOp::MakeDirectory(..) => "mkdir",
         FileOp::Read { .. } | FileOp::ReadEncrypted { .. } => "stat sha256sum tee",

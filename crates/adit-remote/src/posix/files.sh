@@ -36,6 +36,12 @@ resolve() {
     path=${path%?.}
 }
 
+# locate PATH: the absolute path through all links, where only its last part may be missing.
+locate() {
+    present "${1%/*}/." || exit 66
+    readlink -f "$1" || fail "$1 is a link that leads nowhere"
+}
+
 # packed COMMAND...: compresses what it prints, and keeps its status, which a pipeline alone would lose.
 # Higher levels cost the instance more time than they save the session.
 packed() {
@@ -115,5 +121,6 @@ describe() {
 # describe_secret PATH: the same, with nothing that depends on the content.
 describe_secret() {
     present "$1" || exit 66
+    [ -f "$1" ] || fail "$1 is not a regular file"
     TZ=UTC0 stat -L -c '%a %u %g %i %y' "$1"
 }

@@ -258,14 +258,19 @@ impl Driver {
         };
         let is_reading = self.held.is_none();
         tokio::select! {
-            message = socket.incoming.next(), if is_reading => match message? {
-                Some(frame) => {
+            message = socket.incoming.next(), if is_reading => {
+                if let Some(frame) = message? {
                     if let Err(error) = self.channel.handle_message(&frame, now()) {
                         tracing::debug!("dropped a frame: {error}");
                     }
+                } else {
+                    self.channel.handle_pong(now());
+                    if let Some(watch) = &mut self.stall_watch {
+                        let oldest = self.channel.oldest_if_large();
+                        self.stall = watch.handle_pong(oldest, Instant::now()).err();
+                    }
                 }
-                None => self.handle_pong(),
-            },
+            }
             Ok(room) = self.outputs.reserve(), if !is_reading => {
                 if let Some(output) = self.held.take() {
                     room.send(Ok(output));
@@ -288,14 +293,6 @@ impl Driver {
             self.channel.handle_not_reading(now());
         }
         Ok(())
-    }
-
-    fn handle_pong(&mut self) {
-        self.channel.handle_pong(now());
-        if let Some(watch) = &mut self.stall_watch {
-            let oldest = self.channel.oldest_if_large();
-            self.stall = watch.handle_pong(oldest, Instant::now()).err();
-        }
     }
 
     /// Hands the socket all that is due, and returns whether it has room for more.

@@ -84,7 +84,8 @@ pub struct Adit {
     /// From each ledger key that has been planned to the payload that it was planned with.
     ledger_payloads: Mutex<BTreeMap<String, lambda::PayloadArguments>>,
     names: support::Names,
-    paths: support::Claims,
+    claims: support::Claims,
+    refreshed: support::Refreshed,
 }
 
 impl Adit {

@@ -6,15 +6,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use adit_core::{Error, Reporter};
-use adit_remote::files::{self, Exclude, Manifest, Modes, Options, RemotePath};
+use adit_remote::files::{self, Exclude, Item, Manifest, Modes, Options, RemotePath};
 use adit_tfplugin::{Attr, CreateError, Found, List, Map, Outlook, Resource, Typed, block};
 use serde::{Deserialize, Serialize};
-use tokio::sync::OwnedMutexGuard;
 
 use self::record::{Record, shown};
 use super::Adit;
 use super::support::{
-    Call, Checked, Claim, Diagnose, Placement, Succession, announce, login, on_unreachable, parse,
+    Call, Checked, Diagnose, Placement, Succession, announce, login, on_unreachable, parse,
     planned_host, reporter, required, stored_host, unless_gone, wait, warn_source_changed,
 };
 
@@ -37,7 +36,7 @@ block! {
         source: String [required],
         /// Patterns of paths to leave out, as for `adit cp --exclude`, such as `["*.log", "/cache/"]`. What they match is never deleted.
         exclude: List<String> [optional, redo],
-        /// Remove everything else in `path`, also what adit did not put there.
+        /// Remove everything else in `path`, also what adit did not put there. `path` may then not end in a slash.
         delete: bool [optional, redo],
         /// The user who is to own the directory and its content, by name or number. Setting another user needs `user = "root"`.
         owner: String [optional, redo],
@@ -129,12 +128,6 @@ impl Directory {
         })
     }
 
-    /// Waits until no other object is working on the same directory.
-    async fn claim(&self, call: &Call) -> Checked<OwnedMutexGuard<Claim>> {
-        let path = required(self.remote_path()?, "path")?;
-        call.provider.paths.lock(self.placement(), &path).await
-    }
-
     fn missing_source(&self) -> Option<&str> {
         let source = self.source.text();
         source.filter(|path| matches!(std::fs::exists(path), Ok(false)))
@@ -202,6 +195,22 @@ impl Directory {
         if let Some(why) = outlook.private.reason_to_copy() {
             announce(call, &format!("copies to {place}"), why);
         }
+        let exclude = Exclude::new(self.exclude.items()).unwrap_or_default();
+        let is_excluded = |(part, item): (&Vec<u8>, &Item)| {
+            exclude.covers(part, matches!(item, Item::Directory { .. }))
+        };
+        let keeps_strays = outlook.private.has_drifted
+            && outlook.changed.contains(&"delete")
+            && self.delete != Attr::Known(true);
+        if keeps_strays || outlook.private.manifest.0.0.iter().any(is_excluded) {
+            let why = "The plan shows them leaving `files`, because adit no longer manages them. What is excluded is \
+                       never deleted, and other files only under delete = true.";
+            announce(
+                call,
+                &format!("leaves some files in {place} where they are"),
+                why,
+            );
+        }
         let has_listed_strays = outlook.changed.is_empty()
             && outlook.prior.is_some_and(|prior| {
                 prior.detect_drift == Attr::Known(true) && prior.instance_id == self.instance_id
@@ -216,15 +225,13 @@ impl Directory {
     async fn copy(&mut self, prior: Option<&Self>, private: &mut Private, call: &Call) -> Checked {
         let path = required(self.remote_path()?, "path")?;
         // A source that is missing is reported before the wait for the instance.
-        if self.missing_source().is_some() {
-            self.read_source().await?;
+        if let Some(source) = self.missing_source() {
+            let error = Error::failed(format!("there is no directory {source}"))
+                .hint("If another resource builds it, have that one run again with -replace.");
+            return Err(error).at("source");
         }
         let host = planned_host(call, self.placement(), wait(&self.wait)?).await?;
         self.instance_id = Attr::Known(host.instance().to_string());
-        let mut claim = self.claim(call).await?;
-        files::make_directory(&host, &path.parent(), None)
-            .await
-            .at("path")?;
 
         let manifest = self.read_source().await?;
         let sha256 = manifest.sha256();
@@ -237,21 +244,32 @@ impl Directory {
                 Error::failed("the source has changed since the plan, so it was not copied");
             return Err(error.hint("Plan again.")).at("source");
         }
-        let nothing = Manifest::default();
-        let previous = match prior {
-            Some(prior) if prior.instance_id == self.instance_id => &private.manifest.0,
-            _ => &nothing,
+        let mut previous = match prior {
+            Some(prior) if prior.instance_id == self.instance_id => private.manifest.0.clone(),
+            _ => Manifest::default(),
+        };
+        let claims = &call.provider.claims;
+        let parts: Vec<&[u8]> = manifest.0.keys().map(Vec::as_slice).collect();
+        let _removal = if previous.loses_any_to(&manifest) {
+            let removal = claims.removal(&host, &path).await.at("path")?;
+            (previous.0)
+                .retain(|part, _| manifest.0.contains_key(part) || !removal.is_claimed(part));
+            removal.claim(&host, &path, &parts).await.at("path")?;
+            Some(removal)
+        } else {
+            claims.claim(&host, &path, &parts).await.at("path")?;
+            None
         };
         private.is_unfinished = true;
         let source = Path::new(required(self.source.text(), "source")?);
         let options = self.options()?;
-        let install = files::install(&host, source, manifest, &path, previous, &options);
+        let install = files::install(&host, source, manifest, &path, &previous, &options);
         let manifest = Box::pin(install).await.diagnose()?;
         self.sha256 = Attr::Known(sha256);
         self.files = shown(&manifest, &BTreeMap::new());
         *private = Private {
             manifest: Record(manifest),
-            succession: claim.record_write(),
+            succession: Succession::now(),
             ..Private::default()
         };
         Ok(())
@@ -296,9 +314,10 @@ impl Resource<Adit> for Directory {
             return Err(Error::usage("the source is empty")).at("source");
         }
         let is_unnamed = self.remote_path()?.is_some_and(|it| it.name().is_none());
-        if self.options()?.delete && is_unnamed {
+        let ends_in_slash = self.path.text().is_some_and(|path| path.ends_with('/'));
+        if self.options()?.delete && (is_unnamed || ends_in_slash) {
             let error = Error::usage("with delete, the path must end in a directory's name")
-                .detail("This keeps a variable that is empty from clearing / or a home directory.");
+                .detail("It may not end in a slash either. This keeps a variable that is empty from clearing the directory above.");
             return Err(error).at("path");
         }
         Ok(())
@@ -355,7 +374,9 @@ impl Resource<Adit> for Directory {
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {
         let sha256 = self.current_sha256().await;
         private.refreshed_source = sha256.filter(|now| self.sha256.known() != Some(now));
-        self.claim(call).await?.meet(&mut private.succession);
+        let path = required(self.remote_path()?, "path")?;
+        let refreshed = &call.provider.refreshed;
+        refreshed.meet(self.placement(), &path, &mut private.succession)?;
         private.is_superseded = self.placement().is_superseded(call).await;
         let is_own = !private.is_superseded && !private.succession.has_successor;
         if self.detect_drift != Attr::Known(true) {
@@ -368,8 +389,7 @@ impl Resource<Adit> for Directory {
     }
 
     async fn delete(&self, private: &Private, call: &Call) -> Checked {
-        let claim = self.claim(call).await?;
-        if self.keep_on_destroy == Attr::Known(true) || claim.has_passed_from(&private.succession) {
+        if self.keep_on_destroy == Attr::Known(true) || private.succession.has_successor {
             return Ok(());
         }
         let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
@@ -380,7 +400,16 @@ impl Resource<Adit> for Directory {
         else {
             return Ok(());
         };
-        let removal = files::uninstall(&host, &path, &private.manifest.0);
-        Box::pin(removal).await.diagnose()
+        let removal = call
+            .provider
+            .claims
+            .removal(&host, &path)
+            .await
+            .diagnose()?;
+        let mut manifest = private.manifest.0.clone();
+        manifest.0.retain(|part, _| !removal.is_claimed(part));
+        Box::pin(files::uninstall(&host, &path, &manifest))
+            .await
+            .diagnose()
     }
 }

@@ -69,7 +69,10 @@ fn parse_item(text: &str) -> Option<Item> {
 
 /// Returns the `files` result: a few words for each path, so that Terraform's own list of changes names the files.
 pub fn shown(manifest: &Manifest, drift: &BTreeMap<Vec<u8>, Drift>) -> Attr<Map<String>> {
-    let printable = |bytes: &[u8]| text::printable(&String::from_utf8_lossy(bytes));
+    let printable = |bytes: &[u8]| match str::from_utf8(bytes) {
+        Ok(name) => text::printable(name),
+        Err(_) => bytes.escape_ascii().to_string(),
+    };
     let mut files = Map::new();
     for (path, item) in manifest.0.iter().filter(|(path, _)| !path.is_empty()) {
         let words = match (drift.get(path), item) {

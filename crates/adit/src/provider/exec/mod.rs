@@ -209,7 +209,8 @@ impl Exec {
             what = format!("runs destroy_script on {old_instance}, and the script on {instance}");
         }
         let mut why = if !outlook.changed.is_empty() {
-            because_of(outlook.changed, outlook.is_known)
+            // Terraform decides on a replacement now, whatever the value turns out to be.
+            because_of(outlook.changed, outlook.is_known || outlook.is_replaced)
         } else if outlook.private.is_superseded {
             format!("It ran on {old_instance}, which is gone.")
         } else {

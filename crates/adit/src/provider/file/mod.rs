@@ -9,11 +9,10 @@ use adit_remote::Login;
 use adit_remote::files::{self, Mode, RemotePath, Secrecy, Transfer, Upload};
 use adit_tfplugin::{Attr, CreateError, Diagnostic, Found, Map, Outlook, Resource, block};
 use serde::{Deserialize, Serialize};
-use tokio::sync::OwnedMutexGuard;
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Claim, Diagnose, Placement, Succession, announce, at_most_one, host, login,
+    Call, Checked, Diagnose, Placement, Succession, announce, at_most_one, host, login,
     on_unreachable, parse, planned_host, reporter, required, stored_host, unless_gone, wait,
 };
 
@@ -29,13 +28,13 @@ block! {
         target: String [required, replace],
         /// Where it goes. A relative path starts in the user's home. A symbolic link is followed, also at destroy.
         path: String [required, replace],
-        /// The content. It is kept in state.
+        /// The content. It is kept in state, and its hash shows in the plan even if it is marked as sensitive. For a secret, use `content_wo`.
         content: String [optional, redo],
         /// A local file to copy. It is copied again when its content changes, and not when only its path does. A plan is refused if the content has changed since it was made.
         source: String [optional],
         /// Secret content. Change `triggers` to write it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         content_wo: String [optional, sensitive, write_only],
-        /// The name of a variable in Terraform's own environment that holds secret content.
+        /// The name of a variable in Terraform's own environment that holds secret content. Change `triggers` to write it again.
         content_env: String [optional],
         /// Any values whose change should write the file again.
         triggers: Map<String> [optional, redo],
@@ -96,12 +95,6 @@ impl File {
         }
     }
 
-    /// Waits until no other object is working on the same file.
-    async fn claim(&self, call: &Call) -> Checked<OwnedMutexGuard<Claim>> {
-        let path = required(self.remote_path()?, "path")?;
-        call.provider.paths.lock(self.placement(), &path).await
-    }
-
     fn remote_path(&self) -> Checked<Option<RemotePath>> {
         let read = |text: &str| match RemotePath::new(text)? {
             path if path.ends_in_slash() || path.name().is_none() => {
@@ -142,10 +135,8 @@ impl File {
 
         let host = planned_host(call, self.placement(), wait(&self.wait)?).await?;
         self.instance_id = Attr::Known(host.instance().to_string());
-        let mut claim = self.claim(call).await?;
-        files::make_directory(&host, &path.parent(), None)
-            .await
-            .at("path")?;
+        let claims = &call.provider.claims;
+        claims.claim(&host, &path, &[b""]).await.at("path")?;
         let content = self.read_content()?;
         self.record_sha256(&content).await?;
         let file = Upload {
@@ -164,7 +155,7 @@ impl File {
                 .await
                 .ok()
                 .flatten(),
-            succession: claim.record_write(),
+            succession: Succession::now(),
             ..Private::default()
         };
         Ok(())
@@ -245,6 +236,17 @@ impl Resource<Adit> for File {
 
     async fn plan(&mut self, outlook: &Outlook<'_, Self, Private>, call: &Call) -> Checked {
         if !outlook.has_work {
+            if outlook
+                .prior
+                .is_some_and(|prior| prior.content_env != self.content_env)
+            {
+                let what = format!(
+                    "does not write {}, although content_env changes",
+                    self.path.text().unwrap_or("the file")
+                );
+                let why = "adit keeps no trace of secret content, so it cannot tell whether that differs. Change triggers too to have it written.";
+                announce(call, &what, why);
+            }
             return Ok(());
         }
         self.sha256 = self.planned_sha256(outlook, call).await?;
@@ -308,7 +310,9 @@ impl Resource<Adit> for File {
 
     async fn refresh(&mut self, private: &mut Private, call: &Call) -> Checked<Found> {
         private.refreshed_source = self.changed_source().await;
-        self.claim(call).await?.meet(&mut private.succession);
+        let path = required(self.remote_path()?, "path")?;
+        let refreshed = &call.provider.refreshed;
+        refreshed.meet(self.placement(), &path, &mut private.succession)?;
         private.is_superseded = self.placement().is_superseded(call).await;
         let is_own_file = !private.is_superseded && !private.succession.has_successor;
         if self.detect_drift != Attr::Known(true) || !call.provider.is_configured() || !is_own_file
@@ -320,7 +324,6 @@ impl Resource<Adit> for File {
         else {
             return Ok(Found::Present);
         };
-        let path = required(self.remote_path()?, "path")?;
         match files::fingerprint(&host, &path, self.secrecy()).await {
             Ok(None) => return Ok(Found::Gone),
             Ok(Some(now)) => {
@@ -347,8 +350,7 @@ impl Resource<Adit> for File {
     }
 
     async fn delete(&self, private: &Private, call: &Call) -> Checked {
-        let claim = self.claim(call).await?;
-        if self.keep_on_destroy == Attr::Known(true) || claim.has_passed_from(&private.succession) {
+        if self.keep_on_destroy == Attr::Known(true) || private.succession.has_successor {
             return Ok(());
         }
         let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
@@ -359,6 +361,15 @@ impl Resource<Adit> for File {
         else {
             return Ok(());
         };
+        let removal = call
+            .provider
+            .claims
+            .removal(&host, &path)
+            .await
+            .diagnose()?;
+        if removal.is_claimed(b"") {
+            return Ok(());
+        }
         files::remove(&host, &path).await.diagnose()
     }
 }

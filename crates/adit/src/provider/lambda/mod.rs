@@ -116,7 +116,10 @@ impl LambdaInvocation {
                 why,
             );
         } else {
-            let why = because_of(outlook.changed, outlook.is_known);
+            let mut why = because_of(outlook.changed, outlook.is_known);
+            if self.ledger.is_set() {
+                why += " It makes no call if the ledger already records one with these triggers, as after a rollback.";
+            }
             announce(call, &format!("calls {function} again"), &why);
         }
         Ok(())

@@ -1,97 +1,78 @@
-//! Keeping an object that is on its way out from removing its successor's file or directory.
+//! Keeping one resource from removing what another writes in the same apply.
 //!
-//! Under `create_before_destroy`, or when a resource is renamed, Terraform holds two objects for one
-//! path, and does not say which is which. They meet here, in the provider's memory.
+//! That happens under `create_before_destroy`, and when a file moves from one resource to another.
+//! Terraform runs the two in any order, and they may spell the path differently. So a writer claims
+//! its real paths first, and a removal spares what is claimed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use adit_remote::files::RemotePath;
+use adit_core::{Error, Result};
+use adit_remote::files::{self, RemotePath};
+use adit_remote::{Host, InstanceId};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
-use super::{Checked, Placement, login};
-
-/// What this run knows of each path that a resource manages.
+/// The paths that this apply writes, on each instance.
 #[derive(Default)]
-pub struct Claims(Mutex<BTreeMap<Key, Arc<tokio::sync::Mutex<Claim>>>>);
+pub struct Claims(Mutex<BTreeMap<InstanceId, Arc<RwLock<Claimed>>>>);
 
-/// What this run knows of one path.
-#[derive(Default)]
-pub struct Claim {
-    /// Whether this apply has written it.
-    is_written: bool,
-    /// The latest `written_at` among the objects that this plan has refreshed.
-    latest_write: Option<u64>,
-}
+/// Absolute paths with no link in them, and the directories above those.
+type Claimed = Mutex<HashSet<Vec<u8>>>;
 
-/// What an object stores of its place among the objects for one path.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Succession {
-    /// When it wrote the path, in Unix milliseconds.
-    written_at: u64,
-    /// The last refresh met an object that wrote the same path later, so this one must not remove it.
-    pub has_successor: bool,
-    /// The last refresh met an object that wrote it earlier, and that may be about to remove it.
-    pub has_predecessor: bool,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
-    instance: String,
-    /// For a relative path, the user in whose home it starts. The session's own is empty.
-    home: Option<String>,
-    parts: Vec<Vec<u8>>,
+/// The right to remove things at or below one path. No claim on its instance is made while it is held.
+pub struct Removal {
+    claimed: OwnedRwLockWriteGuard<Claimed>,
+    /// Where the path really is, unless its directory is missing.
+    root: Option<RemotePath>,
 }
 
 impl Claims {
-    /// Waits until no other object is working on the path.
-    pub async fn lock(
-        &self,
-        placement: Placement<'_>,
-        path: &RemotePath,
-    ) -> Checked<OwnedMutexGuard<Claim>> {
-        let instance = placement.instance_id.text().unwrap_or_default();
-        let user = login(placement.target, placement.user)?.and_then(|login| login.user);
-        let parts = path.as_bytes().split(|&byte| byte == b'/');
-        let key = Key {
-            instance: instance.to_owned(),
-            home: path.is_in_home().then(|| user.unwrap_or_default()),
-            parts: parts
-                .filter(|part| !matches!(*part, b"" | b"."))
-                .map(<[u8]>::to_vec)
-                .collect(),
-        };
-        let claim = Arc::clone(self.0.lock().entry(key).or_default());
-        Ok(claim.lock_owned().await)
+    /// Makes the directory that is to hold `path`, and claims each of `parts` below `path`. An
+    /// empty part is the path itself.
+    pub async fn claim(&self, host: &Host, path: &RemotePath, parts: &[&[u8]]) -> Result<()> {
+        let claimed = self.on(host).read_owned().await;
+        claim(&claimed, host, path, parts).await
+    }
+
+    /// Waits until no other resource is claiming or removing anything on the instance.
+    pub async fn removal(&self, host: &Host, path: &RemotePath) -> Result<Removal> {
+        let claimed = self.on(host).write_owned().await;
+        let root = files::locate(host, path).await?;
+        Ok(Removal { claimed, root })
+    }
+
+    fn on(&self, host: &Host) -> Arc<RwLock<Claimed>> {
+        Arc::clone(self.0.lock().entry(host.instance().clone()).or_default())
     }
 }
 
-impl Claim {
-    /// Records that this apply has written the path, and returns what the writer is to store.
-    pub fn record_write(&mut self) -> Succession {
-        self.is_written = true;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Succession {
-            written_at: now.as_millis().try_into().unwrap_or(u64::MAX),
-            ..Succession::default()
-        }
+impl Removal {
+    /// Returns whether this part below the path must be spared.
+    pub fn is_claimed(&self, part: &[u8]) -> bool {
+        let is_claimed =
+            |root: &RemotePath| self.claimed.lock().contains(root.join(part).as_bytes());
+        self.root.as_ref().is_some_and(is_claimed)
     }
 
-    /// Looks for another object with the same path, as an apply leaves that fails halfway through a
-    /// `create_before_destroy`. They are refreshed in any order, so the second one takes the precaution.
-    pub fn meet(&mut self, object: &mut Succession) {
-        let other = self.latest_write.unwrap_or(object.written_at);
-        object.has_successor = other > object.written_at;
-        object.has_predecessor = other < object.written_at;
-        self.latest_write = Some(other.max(object.written_at));
+    /// Does as [`Claims::claim`], for a writer that also removes.
+    pub async fn claim(&self, host: &Host, path: &RemotePath, parts: &[&[u8]]) -> Result<()> {
+        claim(&self.claimed, host, path, parts).await
     }
+}
 
-    /// Returns whether what is at the path now belongs to a later object than this one.
-    pub fn has_passed_from(&self, object: &Succession) -> bool {
-        self.is_written || object.has_successor
-    }
+async fn claim(claimed: &Claimed, host: &Host, path: &RemotePath, parts: &[&[u8]]) -> Result<()> {
+    let root = if let Some(root) = files::locate(host, path).await? {
+        root
+    } else {
+        files::make_directory(host, &path.parent(), None).await?;
+        let root = files::locate(host, path).await?;
+        root.ok_or_else(|| Error::failed(format!("there is no directory {}", path.parent())))?
+    };
+    let bytes = root.as_bytes();
+    let above = (1..bytes.len()).filter(|end| bytes[*end] == b'/');
+    let mut claimed = claimed.lock();
+    claimed.extend(above.map(|end| bytes[..end].to_vec()));
+    claimed.extend(parts.iter().map(|part| root.join(part).as_bytes().to_vec()));
+    Ok(())
 }

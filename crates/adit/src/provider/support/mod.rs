@@ -8,16 +8,18 @@ mod hosts;
 mod listen;
 mod notices;
 mod placement;
+mod succession;
 mod unconfigured;
 
 pub use self::arguments::{at_most_one, check_variable_names, login, parse, required, wait};
-pub use self::claims::{Claim, Claims, Succession};
+pub use self::claims::Claims;
 pub use self::destroy::{on_unreachable, unless_gone};
 pub use self::diagnostics::{Diagnose, LiveReporter, diagnostic, reporter};
 pub use self::hosts::{account, host, planned_host, stored_host};
 pub use self::listen::{listen, listening_on};
 pub use self::notices::{announce, because_of, warn_not_kept, warn_source_changed};
 pub use self::placement::{Names, Placement};
+pub use self::succession::{Refreshed, Succession};
 pub use self::unconfigured::remote_or_refusal;
 
 pub type Call = adit_tfplugin::Call<super::Adit>;

@@ -191,7 +191,7 @@ fn bad_arguments_are_refused_at_plan() {
         .plan()
         .exits_with(2)
         .says("There is no directory site yet");
-    workspace.apply().fails().says("site");
+    workspace.apply().fails().says("run again with -replace");
     workspace.write("site", "");
     workspace.plan().exits_with(1).says("Use adit_file");
     for (arguments, complaint) in [
@@ -199,6 +199,7 @@ fn bad_arguments_are_refused_at_plan() {
             "path = \"/\"\ndelete = true",
             "must end in a directory's name",
         ),
+        ("path = \"www/\"\ndelete = true", "may not end in a slash"),
         ("path = \"\"", "The path is empty"),
         ("path = \"www\"\nexclude = [\"[\"]", "is not valid"),
     ] {
@@ -206,4 +207,60 @@ fn bad_arguments_are_refused_at_plan() {
         workspace.validate().fails().says(complaint);
     }
     assert_eq!(aws.count("ssm:StartSession"), 0);
+}
+
+#[test]
+fn files_that_move_to_another_resource_or_spelling_stay() {
+    let (home, aws) = aws::start();
+    let instance = aws.instance(1).home();
+    let lifecycle = "lifecycle { create_before_destroy = true }";
+    let workspace = Workspace::new(
+        &home,
+        Core::Terraform,
+        &CONFIGURATION.replace('}', &format!("{lifecycle}\n}}")),
+    );
+    for name in ["a", "sub/b", "kept", "old.log"] {
+        workspace.write(format!("site/{name}"), "one");
+    }
+    workspace.apply().succeeds();
+
+    // The directory goes last, so that it meets the files that the others have written.
+    fs::remove_file(workspace.join("site/a")).unwrap();
+    fs::rename(workspace.join("site/sub"), workspace.join("sub")).unwrap();
+    let others = format!(
+        r#"resource "adit_file" "a" {{
+          target  = "web-1"
+          path    = "www/a"
+          content = "two"
+          {lifecycle}
+        }}
+        resource "adit_directory" "sub" {{
+          target = "web-1"
+          source = "sub"
+          path   = "www/sub"
+        }}"#
+    );
+    workspace.write("others.tf", &others);
+    let more = "\"site\"\nexclude = [\"*.log\"]\ndepends_on = [adit_file.a, adit_directory.sub]";
+    workspace.edit("\"site\"", more);
+    workspace
+        .apply()
+        .succeeds()
+        .says("leaves some files in www");
+    let everything = "a kept old.log sub/ sub/b";
+    assert_eq!(listing(&instance.join("www")), everything);
+
+    symlink("www", instance.join("current")).unwrap();
+    workspace.edit("\"www\"", "\"current\"");
+    let absolute = instance.join("www/a");
+    workspace.write(
+        "others.tf",
+        others.replace("www/a", absolute.to_str().unwrap()),
+    );
+    workspace
+        .apply()
+        .succeeds()
+        .says("2 added, 0 changed, 2 destroyed");
+    assert_eq!(listing(&instance.join("www")), everything);
+    assert_eq!(read(&aws, 1, "www/a"), "two");
 }

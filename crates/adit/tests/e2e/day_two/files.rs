@@ -149,3 +149,26 @@ resource "adit_file" "it" {
         .says("The source has changed since the plan");
     assert_eq!(read(&aws, 1, "file"), "");
 }
+
+#[test]
+fn another_variable_alone_writes_nothing_and_a_directory_is_not_imported() {
+    let (home, aws) = aws::start();
+    let configuration = r#"
+resource "adit_file" "it" {
+  target      = "web-1"
+  path        = "file"
+  content_env = "FIRST"
+}
+"#;
+    let mut workspace = Workspace::new(&home, Core::Terraform, configuration);
+    workspace.set_env("FIRST", "one").set_env("SECOND", "two");
+    fs::create_dir(aws.instance(1).home().join("folder")).unwrap();
+    let import = workspace
+        .command("import")
+        .args(["adit_file.it", "web-1:folder"]);
+    import.run().fails().says("is not a regular file");
+    workspace.apply().succeeds();
+    workspace.edit("FIRST", "SECOND");
+    workspace.apply().succeeds().says("does not write file");
+    assert_eq!(read(&aws, 1, "file"), "one");
+}

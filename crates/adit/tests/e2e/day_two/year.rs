@@ -177,7 +177,10 @@ fn lives_through_a_year(core: Core) {
         .says("0 added, 0 changed, 0 destroyed");
     module.assert_settled();
     module.power("start", "replica");
-    // STOP PRIMARY
+    module.power("stop", "primary");
+    module.workspace.plan().exits_with(1).says("is stopped");
+    module.power("start", "primary");
+    module.assert_settled();
 
     // An edit fails on one server. The next apply runs it there alone.
     fs::write(module.app("replica").join("broken"), "").unwrap();
