@@ -8,6 +8,7 @@ use crate::aws::{Secrets, look_up, rds};
 use crate::document::Document;
 use crate::lock::LockId;
 use crate::login::{Endpoint, Prober, Protocol};
+use crate::machine::CONSISTENCY_DELAY;
 use crate::server::{Description, Login, Reset};
 use crate::store::Secret;
 use crate::{Target, Verification};
@@ -47,6 +48,10 @@ impl Check {
         let mut masker = Masker::default();
         let answer = async {
             let first = Box::pin(self.look(aws, &secrets, &prober, &mut masker)).await?;
+            // The first version of a new secret may not show yet.
+            if first.version_id.is_none() {
+                tokio::time::sleep(CONSISTENCY_DELAY).await;
+            }
             // A rotation may have ended between the read and the login.
             if first.agrees || secrets.metadata().await?.labels.current == first.version_id {
                 return Ok(first);

@@ -188,6 +188,6 @@ fn drift(target: &dyn Display, is_database_user: bool) -> Error {
     Error::failed(format!(
         "{target} refuses the password that the secret holds"
     ))
-    .detail("It was changed on the server alone.")
+    .detail("It was changed on the server alone, or the server has no such user.")
     .hint(hint)
 }

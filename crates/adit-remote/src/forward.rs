@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use adit_core::{Cause, Error, ErrorKind, Result, duration};
-use tokio::io::DuplexStream;
+use futures_util::FutureExt;
+use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
 use crate::relay::relay;
@@ -108,14 +109,12 @@ impl Forward {
         let (near, far) = tokio::io::duplex(64 << 10);
         tokio::spawn(async move {
             let (reader, mut writer) = tokio::io::split(far);
-            if let Err(error) = relay(
-                pipe,
-                reader,
-                &mut writer,
-                || true,
-                &CancellationToken::new(),
-            )
-            .await
+            let never = CancellationToken::new();
+            let outcome = relay(pipe, reader, &mut writer, || true, &never).await;
+            // A connection that the library has finished with is ended by the run's own exit.
+            let is_dropped = matches!(writer.write(&[]).now_or_never(), Some(Err(_)));
+            if let Err(error) = outcome
+                && !is_dropped
             {
                 context.warn(&error);
             }

@@ -5,6 +5,7 @@ use adit_remote::{Context, InstanceId, Target, Wait};
 
 use crate::Instance;
 use crate::api::Api;
+use crate::destination::Destination;
 use crate::instance::label;
 
 const MAX_NAMED_IN_ERRORS: usize = 20;
@@ -104,6 +105,11 @@ pub(crate) fn no_match(region: &str, target: &Target) -> Error {
         Target::Vpc(id) => error(format!("no instance in {id} is connected to Session Manager"))
             .with_cause(Cause::NotConnected)
             .hint("Run one there with an SSM agent, or name an instance that reaches that VPC as the target (for `adit connect`, with --via)."),
+        _ if target.to_string().parse::<Destination>().is_ok() => {
+            error(format!("no instance in {region} matches {target}"))
+                .with_cause(Cause::NotConnected)
+                .hint(format!("That is a destination, and not a target. Use `adit connect {target}` or `adit tunnel -L {target}`."))
+        }
         _ => error(format!("no instance in {region} matches {target}"))
             .with_cause(Cause::NotConnected)
             .hint("`adit ls` lists those that Systems Manager knows. Check the region and the account."),

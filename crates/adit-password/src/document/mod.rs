@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use self::copies::Rewriter;
 use crate::Target;
+use crate::login::Protocol;
 use crate::server::Login;
 
 /// The first of these that a secret has is its password.
@@ -33,6 +34,8 @@ pub(crate) struct Rewritten {
 pub(crate) struct Known<'a> {
     pub user: Option<&'a str>,
     pub host: Option<&'a str>,
+    /// What the server speaks, if adit knows that.
+    pub protocol: Option<Protocol>,
     pub placeholder: &'a str,
 }
 

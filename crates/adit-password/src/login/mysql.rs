@@ -16,7 +16,7 @@ use super::{Answer, Objection, REPLY_TIMEOUT, StatementError};
 use crate::server::Login;
 
 /// The password is wrong, or has expired.
-const PASSWORD_REFUSED: [u16; 2] = [1045, 1862];
+const PASSWORD_REFUSED: [u16; 3] = [1045, 1820, 1862];
 const SYNTAX_ERROR: u16 = 1064;
 /// The statement was cut off by a shutdown, a kill or a failing commit, at an unknown point.
 const CUT_OFF: [u16; 5] = [1053, 1180, 1317, 1927, 3100];

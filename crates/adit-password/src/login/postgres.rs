@@ -103,6 +103,10 @@ async fn answer<T>(
                 .as_db_error()
                 .filter(|reply| reply.parsed_severity() == Some(Severity::Error))
             {
+                Some(reply) if *reply.code() == SqlState::QUERY_CANCELED => StatementError::Rejected(
+                    Error::failed(format!("PostgreSQL says: {}", reply.message()))
+                        .hint("An open transaction probably holds a lock on the role. Look in pg_stat_activity."),
+                ),
                 Some(reply) => StatementError::Rejected(
                     Error::failed(format!("PostgreSQL says: {}", reply.message()))
                         .detail(reply.detail().unwrap_or_default()),

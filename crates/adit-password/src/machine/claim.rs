@@ -8,6 +8,7 @@ use super::{Machine, View};
 use crate::document::{Document, Known, Rewritten};
 use crate::interrupt::Stake;
 use crate::lock::{LockId, Purpose};
+use crate::login::Protocol;
 use crate::server::{Login, Overlap, Server};
 use crate::store::{CURRENT, PENDING, STAGED, Secret, SecretStore};
 
@@ -21,7 +22,7 @@ const MAX_LOST_CLAIMS: usize = 10;
 /// The resolution of the date in AWS's replies.
 const AWS_CLOCK_TICK: Duration = Duration::from_secs(1);
 /// The time that Secrets Manager is given to show a write to its readers.
-pub(super) const CONSISTENCY_DELAY: Duration = Duration::from_secs(1);
+pub(crate) const CONSISTENCY_DELAY: Duration = Duration::from_secs(1);
 
 /// This run's hold on `AWSPENDING`.
 pub(super) struct Claim<'p> {
@@ -115,6 +116,7 @@ impl<W: SecretStore, S: Server> Machine<'_, W, S> {
         let known = Known {
             user: view.server.user.as_deref(),
             host: view.server.address.as_ref().map(|(host, _)| host.as_str()),
+            protocol: Protocol::of(&view.server.engine),
             placeholder: &self.rotation.placeholder,
         };
         view.document.with_login(login, known)

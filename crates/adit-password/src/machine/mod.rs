@@ -36,7 +36,7 @@ use std::time::Duration;
 
 use adit_core::{Backoff, Effect, Error, ExposeSecret, Masker, Reporter, Result};
 
-use self::claim::CONSISTENCY_DELAY;
+pub(crate) use self::claim::CONSISTENCY_DELAY;
 use crate::document::Document;
 use crate::interrupt::{Interrupt, Stake};
 use crate::lock::{LockId, Purpose};
@@ -174,7 +174,12 @@ impl<'a, W: SecretStore, S: Server> Machine<'a, W, S> {
 
     /// Reads the secret and describes the server, and checks that they belong together.
     async fn observe(&mut self) -> Result<View<S>> {
-        let secret = self.describe_secret().await?;
+        let mut secret = self.describe_secret().await?;
+        // The first version of a new secret may not show yet.
+        if secret.current.is_none() {
+            self.store.sleep(CONSISTENCY_DELAY).await;
+            secret = self.describe_secret().await?;
+        }
         self.is_pending |= secret.pending.as_deref().and_then(LockId::parse).is_some();
         let current = match &secret.current {
             Some(version) => Some(self.read(version).await?),

@@ -29,7 +29,7 @@ impl<W: SecretStore, S: Server> Machine<'_, W, S> {
             return Err(interruption());
         }
         if purpose == Purpose::Change && self.is_other_user_in_use(view) {
-            self.pause_until_next_poll("clients to leave the user whose password is next")
+            self.pause_until_next_poll("the last rotation's grace time to pass")
                 .await?;
             return Ok(Next::Again);
         }

@@ -72,6 +72,10 @@ pub(super) async fn user(
     if is_proxy(&host) {
         return Err(proxy_refusal(strategy));
     }
+    // Said now, since otherwise it would show only when a rotation is due.
+    if strategy == Strategy::AlternatingUsers && admin_document.is_none() {
+        return Err(super::admin_needed());
+    }
     let endpoint = |document: &Document| Endpoint {
         protocol,
         host: host.clone(),

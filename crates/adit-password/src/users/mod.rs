@@ -292,11 +292,7 @@ impl User {
             _ => Some((name, self.name.as_str())),
         };
         match &self.admin {
-            None if pair.is_some() => {
-                return Err(Error::usage("alternating users need an admin secret").hint(
-                    "Give --admin-secret or admin_secret_id, or put \"masterarn\" in the secret.",
-                ));
-            }
+            None if pair.is_some() => return Err(admin_needed()),
             Some(admin) if admin.name == name => {
                 return Err(Error::failed(format!(
                     "{name:?} is the admin secret's own user"
@@ -362,6 +358,12 @@ fn partner(name: &str) -> String {
         Some(first) => first.to_owned(),
         None => format!("{name}{CLONE_SUFFIX}"),
     }
+}
+
+/// Returns the error for alternating users with no administrator.
+fn admin_needed() -> Error {
+    Error::usage("alternating users need an admin secret")
+        .hint("Give --admin-secret or admin_secret_id, or put \"masterarn\" in the secret.")
 }
 
 fn cannot_change(name: &str) -> String {

@@ -57,7 +57,16 @@ pub(super) async fn plan(
         // A clone acts as the first user, who has no right to the clone's password.
         connection.execute("SET ROLE NONE").await?;
     }
-    let role = read_role(connection, task.user).await?;
+    let mut role = read_role(connection, task.user).await?;
+    // A clone is about to get the first user's expiry.
+    if let (Some(role), Some((first, clone))) = (&mut role, task.pair)
+        && task.user == clone
+        && is_member(connection, clone, first).await?
+    {
+        role.has_expired = read_role(connection, first)
+            .await?
+            .is_some_and(|it| it.has_expired);
+    }
     match &role {
         None if task.pair.is_none() => return Err(no_such_user(task.user)),
         Some(role) if !role.can_log_in || role.has_expired => {
@@ -97,6 +106,7 @@ pub(super) async fn rehearse(connection: &Connection, task: &Task<'_>) -> Result
     setup.push(change);
     match connection.execute(&format!("BEGIN; {}; ROLLBACK", setup.join("; "))).await {
         Ok(()) => Ok(rehearsal),
+        Err(StatementError::Rejected(error)) if !error.hints().is_empty() => Err(error),
         Err(StatementError::Rejected(error)) if task.own_password.is_some() => Err(error
             .hint("Where rds.restrict_password_commands is on, give an admin secret, or grant the user rds_password.")),
         Err(StatementError::Rejected(error)) => Err(error
@@ -130,9 +140,8 @@ async fn equip_clone(
         }
         let mut statements = vec![
             format!(
-                "CREATE ROLE {clone_id} LOGIN CONNECTION LIMIT {} VALID UNTIL {} IN ROLE {}",
-                first.connection_limit,
-                literal(first.valid_until.as_deref().unwrap_or("infinity")),
+                "CREATE ROLE {clone_id} LOGIN {} IN ROLE {}",
+                first.limits(),
                 identifier(first_name),
             ),
             act_as_owner,
@@ -160,40 +169,45 @@ async fn equip_clone(
         statements.push(act_as_owner);
     }
     if is_member(connection, clone_name, first_name).await? {
+        if clone.limits() != first.limits() {
+            statements.push(format!("ALTER ROLE {clone_id} {}", first.limits()));
+        }
         statements.extend(copy_settings(&first.settings, &clone.settings, &clone_id));
     }
     Ok(statements)
 }
 
-/// Returns the statements that give the clone each of the first user's settings that it lacks.
+/// Returns the statements that make the clone's settings those of the first user.
 fn copy_settings(wanted: &[Setting], present: &[Setting], clone_id: &str) -> Vec<String> {
-    let is_copied_already =
-        |setting: &Setting| setting.name == "role" && setting.database.is_none();
-    wanted
+    let alter = |setting: &Setting| match &setting.database {
+        Some(database) => format!("ALTER ROLE {clone_id} IN DATABASE {}", identifier(database)),
+        None => format!("ALTER ROLE {clone_id}"),
+    };
+    let mut statements = Vec::new();
+    for setting in present
         .iter()
-        .filter(|setting| !present.contains(setting) && !is_copied_already(setting))
-        .map(
-            |Setting {
-                 database,
-                 name,
-                 value,
-             }| {
-                let scope = match database {
-                    Some(database) => format!(" IN DATABASE {}", identifier(database)),
-                    None => String::new(),
-                };
-                let alter = format!("ALTER ROLE {clone_id}{scope} SET {}", identifier(name));
-                if LIST_SETTINGS.contains(&name.as_str()) {
-                    let (name, value) = (literal(name), literal(value));
-                    format!(
-                        "SELECT pg_catalog.set_config({name}, {value}, true); {alter} FROM CURRENT"
-                    )
-                } else {
-                    format!("{alter} = {}", literal(value))
-                }
-            },
-        )
-        .collect()
+        .filter(|it| !it.is_role() && !wanted.contains(it))
+    {
+        statements.push(format!(
+            "{} RESET {}",
+            alter(setting),
+            identifier(&setting.name)
+        ));
+    }
+    for setting in wanted
+        .iter()
+        .filter(|it| !it.is_role() && !present.contains(it))
+    {
+        let set = format!("{} SET {}", alter(setting), identifier(&setting.name));
+        let value = literal(&setting.value);
+        statements.push(if LIST_SETTINGS.contains(&setting.name.as_str()) {
+            let name = literal(&setting.name);
+            format!("SELECT pg_catalog.set_config({name}, {value}, true); {set} FROM CURRENT")
+        } else {
+            format!("{set} = {value}")
+        });
+    }
+    statements
 }
 
 /// Refuses a clone that would lose the use of its own objects once it acts as `owner`.
@@ -251,12 +265,28 @@ async fn read_role(connection: &Connection, name: &str) -> Result<Option<Role>> 
     }))
 }
 
+impl Setting {
+    /// Returns whether it names the role that sessions switch to in every database.
+    fn is_role(&self) -> bool {
+        self.name == "role" && self.database.is_none()
+    }
+}
+
 impl Role {
+    /// Returns the clauses that give its connection limit and its expiry.
+    fn limits(&self) -> String {
+        let expiry = literal(self.valid_until.as_deref().unwrap_or("infinity"));
+        format!(
+            "CONNECTION LIMIT {} VALID UNTIL {expiry}",
+            self.connection_limit
+        )
+    }
+
     /// Returns the role that its sessions switch to, and that therefore owns what they create.
     fn acts_as(&self) -> Option<&str> {
         self.settings
             .iter()
-            .find(|setting| setting.name == "role" && setting.database.is_none())
+            .find(|setting| setting.is_role())
             .map(|setting| setting.value.as_str())
             .filter(|role| *role != "none")
     }

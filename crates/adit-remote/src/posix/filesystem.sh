@@ -135,6 +135,23 @@ write_piece() {
     } 4>&1) && [ -z "$failed" ]
 }
 
+# has_room PATH: whether the temporary file's content fits in this file. Some file systems report no size at all.
+has_room() {
+    # shellcheck disable=SC2046
+    set -- $(stat -f -c '%b %a %S' "$1") $(stat -L -c %s "$1" "$temp")
+    [ $# != 5 ] || [ "$1" = 0 ] || [ $(($2 * $3 + $4)) -ge "$5" ]
+}
+
+# make_room PATH: the temporary file may be taking the room that the file needs, and a failed write would ruin that.
+make_room() {
+    if [ ! -f "$1" ] || has_room "$1"; then return; fi
+    moved=$spare/${temp##*/}
+    if [ "$moved" != "$temp" ]; then
+        if (umask 077 && set -C && cat "$temp" >"$moved"); then rm -f "$temp" && temp=$moved; else rm -f "$moved"; fi
+    fi 2>/dev/null
+    has_room "$1" || fail 'No space left on device'
+}
+
 # land TEMP PATH MODE PLACE: PLACE is "whole", "end" or an offset. An existing file is written into, so that whoever
 # has it open, linked or mounted sees the change. A signal must not leave it half written.
 land() {
@@ -146,7 +163,7 @@ land() {
         (umask 077 && : >>"$2") && chmod "$(masked "$3")" "$2" || exit 1
     fi
     case $4 in
-    whole) cat "$temp" >"$2" ;;
+    whole) make_room "$2" && cat "$temp" >"$2" ;;
     end) cat "$temp" >>"$2" ;;
     *) dd if="$temp" of="$2" bs=65536 seek="$4" oflag=seek_bytes conv=notrunc ;;
     esac && rm -f "$temp"

@@ -56,6 +56,9 @@ impl FromStr for Pattern {
         if text.len() > MAX_LENGTH {
             return Err(refuse("it is too long"));
         }
+        if text.contains("://") {
+            return Err(refuse("it is a URL, so leave out its scheme"));
+        }
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, port),
             _ => (text, "*"),

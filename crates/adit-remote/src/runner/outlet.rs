@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::wire::Marked;
 
 /// After a stop, a writer that takes nothing for this long is given no more.
-const STALL_TIMEOUT: Duration = Duration::from_millis(200);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The chunks that have arrived and are not written yet. Each is owed a credit when it leaves.
 pub(super) struct Outlet {

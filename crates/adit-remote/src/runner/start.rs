@@ -52,6 +52,7 @@ pub(super) async fn start(host: &Host, kind: Kind, launcher: Box<dyn Launcher>) 
 /// Sends each stage after its greeting. Until `stty` has run, the terminal would echo what is sent.
 async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<()> {
     let mut stages = posix::stages(runner.kind, host.user.as_deref()).into_iter();
+    let mut has_sent = false;
     loop {
         let line = runner.lines.next().await?;
         if line.ends_with(GREETING)
@@ -59,6 +60,8 @@ async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<(
         {
             tracing::debug!("the terminal is ready for the next stage");
             runner.input.send(stage.into()).await;
+            has_sent = true;
+            noise.clear();
             continue;
         }
         if line == FAREWELL {
@@ -89,6 +92,10 @@ async fn greet(host: &Host, runner: &mut Runner, noise: &mut String) -> Result<(
             _ if noise.len() < MAX_NOISE => {
                 noise.push_str(&text::printable(&String::from_utf8_lossy(&line)));
                 noise.push('\n');
+                // A stage of which a part arrives twice has an odd quote. The shell then ends, and its terminal does not.
+                if has_sent && noise.to_lowercase().contains("syntax error") {
+                    return Err(damaged_input());
+                }
             }
             _ => {}
         }

@@ -319,3 +319,24 @@ async fn commands_on_a_terminal_share_one_and_find_it_as_new(userland: Userland)
         "quiet\r\n"
     );
 }
+
+#[tokio::test]
+async fn a_full_disk_never_ruins_the_file_that_is_being_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let machine = Machine::behind(Userland::Dash, |mut local| {
+        let shell = folder.path().join("sh");
+        let script = "#!/bin/sh\nexec /usr/bin/unshare -Urm /bin/sh -c \
+                      '/bin/mount -t tmpfs -o size=600k small ~ && exec sh \"$@\"' sh \"$@\"\n";
+        fs::write(&shell, script).unwrap();
+        fs::set_permissions(&shell, fs::Permissions::from_mode(0o755)).unwrap();
+        local.shell = Some(shell);
+        Arc::new(local)
+    });
+    let client = openssh(&machine).await;
+    // Each session has a disk of its own, so all of this stays on one connection and one session.
+    fs::write(machine.local("new"), noise(400_000)).unwrap();
+    fs::write(machine.local("old"), "old").unwrap();
+    fs::write(machine.local("batch"), "put old a\nput new a\nget a back\n").unwrap();
+    succeed(client("sftp").args(["-b", "batch", "host"])).await;
+    assert!(fs::read(machine.local("back")).unwrap() == noise(400_000));
+}

@@ -234,7 +234,7 @@ impl Args {
                 console.data(adit_core::text::printable(&found.finding))?;
             }
             if found.pending_version_id.is_some() {
-                console.note("To finish that rotation, run it again, or with --finish.");
+                console.note("To finish that rotation, run its command again, or with --finish in place of the password's flag.");
             }
             Ok(if found.agrees {
                 Exit::Success

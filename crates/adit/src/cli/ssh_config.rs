@@ -42,7 +42,8 @@ impl Args {
         for (flag, value) in self.aws.flags() {
             command.push(format!("{flag}={}", word(value)?));
         }
-        console.data(format!("Host {}", self.patterns.join(" ")))?;
+        // The file that this is added to may lack its last newline.
+        console.data(format!("\nHost {}", self.patterns.join(" ")))?;
         console.data(format!("  ProxyCommand {}", command.join(" ")))?;
         if !self.sshd {
             console.data(

@@ -14,6 +14,8 @@ use super::streams;
 
 /// What the official plugin reports where there is no terminal.
 const PRETEND_SIZE: (u16, u16) = (300, 100);
+/// What a shell reports for a command whose reader has gone.
+const BROKEN_PIPE_STATUS: u8 = 141;
 
 /// Whose habits are kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +24,7 @@ pub enum Manner {
     Plugin,
     /// `~.` after a newline disconnects, as in ssh, and the end of input is a Ctrl-D.
     Ssh,
-    /// No keys are read.
+    /// No keys are read, so the input has ended from the start.
     ScreenOnly,
 }
 
@@ -47,33 +49,43 @@ pub async fn attach(process: Process, manner: Manner) -> Result<End> {
         let mut stdout = streams::stdout();
         let mut stderr = streams::stderr();
         loop {
-            match output.next().await? {
-                ProcessEvent::Stdout(data) => show(&mut stdout, &data).await?,
-                ProcessEvent::Stderr(data) => show(&mut stderr, &data).await?,
+            let shown = match output.next().await? {
+                ProcessEvent::Stdout(data) => show(&mut stdout, &data).await,
+                ProcessEvent::Stderr(data) => show(&mut stderr, &data).await,
                 ProcessEvent::Exited(exited) if manner == Manner::Plugin => {
-                    show(&mut stdout, format!("EXIT_CODE: {exited}").as_bytes()).await?;
+                    show(&mut stdout, format!("EXIT_CODE: {exited}").as_bytes()).await
                 }
                 ProcessEvent::Exited(exited) => {
-                    code = Some(u8::try_from(exited).unwrap_or(u8::MAX))
+                    code = Some(u8::try_from(exited).unwrap_or(u8::MAX));
+                    continue;
                 }
                 ProcessEvent::Closed(reason) => return Ok(End { code, reason }),
+            };
+            match shown {
+                Ok(()) => {}
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    return Ok(End {
+                        code: Some(BROKEN_PIPE_STATUS),
+                        reason: String::new(),
+                    });
+                }
+                Err(error) => {
+                    return Err(Error::caused("cannot write the session's output", &error));
+                }
             }
         }
     };
     tokio::select! {
         biased;
         Err(error) = follow_size(&*input) => Err(error),
-        () = pass_keys(&*input, manner), if has_keys => Err(Error::new(ErrorKind::Interrupted, "disconnected")),
+        () = pass_keys(&*input, manner) => Err(Error::new(ErrorKind::Interrupted, "disconnected")),
         end = show_output => end,
     }
 }
 
-async fn show(stream: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> Result<()> {
-    stream
-        .write_all(data)
-        .await
-        .and(stream.flush().await)
-        .map_err(|error| Error::caused("cannot write the session's output", &error))
+async fn show(stream: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result<()> {
+    stream.write_all(data).await?;
+    stream.flush().await
 }
 
 /// Returns the columns and rows of this terminal.
@@ -101,7 +113,9 @@ async fn pass_keys(input: &dyn ProcessInput, manner: Manner) {
     let mut stdin = streams::stdin();
     let mut buffer = [0; 1024];
     let mut last = [b'\r'; 3];
-    while let Ok(count @ 1..) = stdin.read(&mut buffer).await {
+    while manner != Manner::ScreenOnly
+        && let Ok(count @ 1..) = stdin.read(&mut buffer).await
+    {
         for &key in &buffer[..count] {
             last = [last[1], last[2], key];
             if has_escape && last == *b"\r~." {
@@ -112,7 +126,7 @@ async fn pass_keys(input: &dyn ProcessInput, manner: Manner) {
     }
     // Once is not enough: a shell that is still starting, or a program that it runs, may take it.
     loop {
-        if manner == Manner::Ssh {
+        if manner != Manner::Plugin {
             input.send(Bytes::from_static(b"\x04")).await;
         }
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;

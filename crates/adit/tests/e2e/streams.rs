@@ -275,3 +275,22 @@ fn those_who_type_as_for_ssh_get_a_hint() {
         .succeeds()
         .says(r#"proxy '%h' %p --profile="100%% it's""#);
 }
+
+#[test]
+fn a_command_on_a_terminal_ends_with_its_input_or_its_reader() {
+    let (home, _aws) = aws::start();
+    home.adit(["exec", "-tn", "web-1", "--", "cat"])
+        .run()
+        .succeeds();
+    let line = "{ adit exec -t web-1 -- yes; echo $? >&2; } | head -1";
+    let output = home.command("sh").args(["-c", line]).run();
+    assert_eq!(output.stderr_text(), "141\n");
+}
+
+#[test]
+fn a_timeout_says_when_it_drops_output_that_nobody_reads() {
+    let (home, _aws) = aws::start();
+    let line = "{ adit exec web-1 --timeout 2s -- yes; touch ended; } | until [ -e ended ]; do sleep 0.1; done";
+    let output = home.command("sh").args(["-c", line]).run();
+    output.says("The end of its output was dropped");
+}

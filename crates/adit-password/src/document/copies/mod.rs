@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 
 use self::syntax::{Syntax, decode, encode, is_plain, regex};
 use super::{Document, Known, Rewritten, is_same_host};
+use crate::login::Protocol;
 use crate::server::Login;
 
 /// The keys that say where the server is. They hold no copy, even if one equals a weak password.
@@ -29,7 +30,9 @@ const ADDRESS_KEYS: [&str; 7] = [
 
 /// The login in `scheme://user:password@host`.
 static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"://(?<user>[^:/?#@\s]*)(?::(?<password>[^/\s]*))?@(?<host>[^:/?,@\s]*)")
+    regex(
+        r"(?<scheme>[a-zA-Z0-9+]*)://(?<user>[^:/?#@\s]*)(?::(?<password>[^/\s]*))?@(?<host>[^:/?,@\s]*)",
+    )
 });
 /// The start of a setting that holds a user or a password, up to its value.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
@@ -151,7 +154,9 @@ impl<'a> Rewriter<'a> {
             return false;
         };
         let old = self.document.real_password(self.known.placeholder);
+        let names_other_service = Protocol::of(&prefix).is_some() && self.is_other_service(&prefix);
         old.is_some_and(|old| object[key] == old)
+            && !names_other_service
             && object
                 .iter()
                 .filter(|(other, _)| user_key_prefix(other).is_some_and(|other| other == prefix))
@@ -255,6 +260,9 @@ impl<'a> Rewriter<'a> {
             if !is_old && !is_this_host {
                 return self.old_password.is_some();
             }
+            if !is_this_host && self.is_other_service(&url["scheme"]) {
+                return false;
+            }
             edits.push((password.range(), encode(self.new_password)));
         } else if !is_this_host {
             return true;
@@ -328,6 +336,14 @@ impl<'a> Rewriter<'a> {
                 edits.push((start..end, format!("{new_user}:{}", self.new_password)));
             }
         }
+    }
+
+    /// Returns whether a URL's scheme, or a word such as `redis`, is not this server's. That service
+    /// keeps the old password, even if it is the same.
+    fn is_other_service(&self, name: &str) -> bool {
+        self.known
+            .protocol
+            .is_some_and(|own| Protocol::of(name) != Some(own))
     }
 
     fn is_this_host(&self, name: &str) -> bool {

@@ -2,6 +2,7 @@ use adit_core::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::document::{Document, Known};
+use crate::login::Protocol;
 use crate::server::Login;
 
 const OLD: &str = "Old-Passw0rd";
@@ -14,6 +15,7 @@ fn rewrite(old: &str, copy: impl Into<Value>, user: &str, password: &str) -> Opt
     let known = Known {
         user: Some("app"),
         host: Some("db"),
+        protocol: Some(Protocol::Postgres),
         placeholder: "the-placeholder",
     };
     let new = Login {
@@ -60,8 +62,7 @@ fn a_plain_login_is_replaced_in_every_usual_form() {
             assert_eq!(after, Some(fill(user, PLAIN).into()), "{form}");
         }
     }
-    let nested =
-        |password: &str| json!([{"db_pass": password, "url": format!("redis://:{password}@c")}]);
+    let nested = |password: &str| json!([{"db_pass": password, "url": format!("postgresql+psycopg://:{password}@c")}]);
     assert_eq!(rewrite(OLD, nested(OLD), "app", PLAIN), Some(nested(PLAIN)));
 }
 
@@ -91,6 +92,9 @@ fn each_form_gets_its_own_encoding_and_is_read_back() {
 fn a_copy_that_cannot_be_updated_is_reported() {
     for (copy, new) in [
         (json!(OLD), PLAIN),
+        (json!(format!("redis://:{OLD}@cache")), PLAIN),
+        (json!(format!("mysql://app:{OLD}@other")), PLAIN),
+        (json!({"redis_password": OLD}), PLAIN),
         (json!(format!("mysql -uapp -p{OLD}")), PLAIN),
         (json!("Basic YXBwOk9sZC1QYXNzdzByZA=="), PLAIN),
         (json!(format!("postgres://other:{OLD}@db")), PLAIN),

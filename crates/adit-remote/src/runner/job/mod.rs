@@ -85,6 +85,10 @@ struct Stop {
     deadline: Instant,
     /// The processes that could not be killed, once the runner has said.
     survivors: Option<String>,
+    /// Whether the runner has said anything since.
+    has_answered: bool,
+    /// Whether a writer that had stalled was given up on.
+    has_dropped_output: bool,
 }
 
 impl Stop {
@@ -93,9 +97,13 @@ impl Stop {
         let Some(error) = self.error else {
             return Ok(BROKEN_PIPE_STATUS);
         };
-        let error = error
+        let mut error = error
             .with_effect(Effect::Started)
             .detail("The command had started, and was ended.");
+        if self.has_dropped_output {
+            error =
+                error.detail("The end of its output was dropped, because it was not being read.");
+        }
         Err(
             match self.survivors.filter(|survivors| !survivors.is_empty()) {
                 None => error,
@@ -143,6 +151,9 @@ impl<'a> Job<'a> {
     /// Takes a line from the runner, or the error that ended its session.
     pub fn handle_line(&mut self, line: Result<Bytes>, now: Instant) {
         self.unanswered = 0;
+        if let Some(stop) = &mut self.stop {
+            stop.has_answered = true;
+        }
         let handled = line.and_then(|line| match Report::parse(&line, self.number)? {
             Some(report) => self.handle_report(report, now),
             None => Ok(()),
@@ -214,12 +225,21 @@ impl<'a> Job<'a> {
             {
                 let credits = self.outlets[stream as usize].abandon();
                 self.grant(stream, credits);
+                if let Some(stop) = &mut self.stop {
+                    stop.has_dropped_output = true;
+                }
             }
         }
         if let Some(stop) = self.stop.as_mut().filter(|stop| stop.deadline <= now) {
             if stop.is_killed {
-                self.phase =
-                    Phase::Lost(Error::failed("the command could not be ended").hint(SUDO_HINT));
+                let error = Error::failed("the command could not be ended");
+                self.phase = Phase::Lost(if stop.has_answered {
+                    error.hint(SUDO_HINT)
+                } else {
+                    error.detail(
+                        "The instance has not answered since, so the connection is probably down.",
+                    )
+                });
             }
             tracing::debug!("sending KILL");
             stop.is_killed = true;
@@ -393,6 +413,8 @@ impl<'a> Job<'a> {
             is_killed: false,
             deadline: now + TERM_TIMEOUT,
             survivors: None,
+            has_answered: false,
+            has_dropped_output: false,
         });
         self.check_for_end(now);
     }

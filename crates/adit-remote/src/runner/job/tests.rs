@@ -128,7 +128,7 @@ fn a_stalled_reader_holds_up_an_ordinary_end_and_not_a_cancelled_one() {
     }
     job.handle_cancel(Error::new(ErrorKind::Interrupted, "stop"), now);
     let (outcome, end) = run_out(&mut job, &["1 l"]);
-    assert!(end - now < SECOND);
+    assert!(end - now <= SECOND);
     assert!(matches!(outcome, Outcome::Ended(Err(error)) if error.effect() == Effect::Started));
 }
 

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::sync::Arc;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
 use crate::Instance;
@@ -40,9 +41,18 @@ impl Invocation {
         let Some(mut command) = command else {
             return Self::new(State::Undeliverable);
         };
-        let Ok(output) = command.stdin(Stdio::null()).output().await else {
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let Ok(child) = command.spawn() else {
             return Self::new(State::Failed);
         };
+        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let Ok(output) = child.wait_with_output().await else {
+            return Self::new(State::Failed);
+        };
+        group.0 = None;
         let code = output.status.code().unwrap_or(-1);
         let mut stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         if code != 0 {
@@ -92,6 +102,17 @@ impl Invocation {
                 "Output": truncate(&output, MAX_LISTED_OUTPUT),
             }],
         })
+    }
+}
+
+/// A script's process group, which dropping this kills, as the agent does at a timeout or a cancellation.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
     }
 }
 

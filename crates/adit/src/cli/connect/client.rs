@@ -80,6 +80,11 @@ impl Client {
         Ok(Self { program, configure })
     }
 
+    /// Returns whether it is the client of MySQL or MariaDB.
+    pub fn is_mysql(&self) -> bool {
+        self.program.ends_with("mysql") || self.program.ends_with("mariadb")
+    }
+
     /// Returns the command that logs in.
     pub fn invocation(&self, connection: &Connection<'_>, context: &Context) -> Result<Invocation> {
         let mut invocation = Invocation {

@@ -125,6 +125,9 @@ impl Args {
         let forward = Forward::new(account.remote(), route)?;
         let tunnel = Tunnel::open(&Listen::default(), forward).await?;
         tunnel.forward().prepare(Wait::new(wait)).await?;
+        if client.is_mysql() {
+            mysql::require_tls(tunnel.forward()).await?;
+        }
 
         // A token is made last, since it is good for 15 minutes.
         let (username, password) = match stored {

@@ -78,3 +78,18 @@ fn json_results_are_printed_as_they_come() {
         );
     }
 }
+
+#[test]
+fn a_timeout_kills_the_scripts_process_group() {
+    let (home, aws) = aws::start();
+    let file = aws.instance(1).home().join("pid");
+    let line = format!("sleep 600 & echo $! >{}; wait", file.display());
+    home.adit(["exec", "web-1", "--via=run-command", "--timeout=5s", "--"])
+        .args(["sh", "-c", &line])
+        .run()
+        .exits_with(124);
+    let words = format!("/proc/{}/cmdline", fs::read_to_string(file).unwrap().trim());
+    wait_until("it has ended", || {
+        fs::read(&words).unwrap_or_default().is_empty()
+    });
+}

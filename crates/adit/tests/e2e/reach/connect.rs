@@ -1,5 +1,7 @@
 //! `adit connect`, with real clients and real servers.
 
+use std::io::Write;
+
 use adit_sandbox::{Database, DatabaseKind, Sandbox};
 use serde_json::json;
 
@@ -8,7 +10,8 @@ use crate::support::aws::{self, assert_nothing_left};
 use crate::support::command::Command;
 use crate::support::databases::{ID, OLD, Real, SECRET, identity};
 use crate::support::home::Home;
-use crate::support::servers::echo;
+use crate::support::servers::{echo, serve};
+use crate::support::sql::{ADMIN_PASSWORD, Engine, SqlServer};
 use crate::support::terminal::Terminal;
 use crate::support::{leaks, tools};
 
@@ -131,6 +134,39 @@ fn mysql_logs_in_with_any_password_and_whatever_its_own_file_says() {
         .says("SSL connection error");
     assert_no_file_left(&home);
     assert_nothing_left(&home, &aws);
+}
+
+#[test]
+fn mariadb_logs_in_with_tls_and_never_without() {
+    let (home, aws) = aws::start();
+    let server = SqlServer::start(&home, &aws, Engine::Mariadb);
+    let tool = tools::folder("mariadb");
+    let libraries = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
+    let client = format!(
+        "#!/bin/sh\nLD_LIBRARY_PATH={0}/{libraries}:{0}/usr/{libraries} exec {0}/usr/bin/mariadb \"$@\"\n",
+        tool.display()
+    );
+    home.link_program("mariadb", home.write_executable("client", client));
+    put_login(&aws, "admin", ADMIN_PASSWORD);
+    let log_in_at = |port| {
+        let database = Database::new(
+            DatabaseKind::RdsInstance,
+            "mariadb",
+            "admin",
+            ADMIN_PASSWORD,
+        );
+        aws.add_database(ID, Database { port, ..database });
+        let query = ["-e", "show status like 'Ssl_version'"];
+        connect(&home, "rds", &["--ca-bundle", "ca.pem"], &query).run()
+    };
+    log_in_at(server.port)
+        .succeeds()
+        .says("TLSv1")
+        .does_not_say("Warning");
+
+    let greeting = b"\x17\0\0\0\x0a10.11\0\x01\0\0\0saltsalt\0\xfe\xf7\x08";
+    let plain = serve(|mut stream| drop(stream.write_all(greeting)));
+    log_in_at(plain).exits_with(255).says("does not offer TLS");
 }
 
 #[test]

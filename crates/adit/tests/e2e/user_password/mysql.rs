@@ -170,3 +170,16 @@ fn a_clone_gets_every_right(server: &SqlServer<'_>) -> Vec<String> {
     }
     passwords
 }
+
+#[test]
+fn an_administrator_replaces_an_expired_mariadb_password() {
+    let (home, aws) = aws::start();
+    let server = SqlServer::start(&home, &aws, Engine::Mariadb);
+    start_user(&server, "app");
+    server.as_root(&format!(
+        "alter user {} password expire",
+        server.quote("app")
+    ));
+    generate(&server, SINGLE).args(ADMIN).run().succeeds();
+    assert_in_step(&server);
+}

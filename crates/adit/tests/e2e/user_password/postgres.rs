@@ -13,12 +13,16 @@ fn a_clone_acts_as_the_application_does_however_it_came_to_be() {
     let alternate = || generate(&server, ALTERNATING).args(ADMIN).run();
 
     // adit makes it, with the first user's settings, and follows a later change of them.
-    let first = start_user(&server, "app");
+    start_user(&server, "app");
     server.as_admin(
         r#"alter role app connection limit 9; alter role app set search_path = "$user", "a, b", public;
            alter role app in database shop set statement_timeout = '7s';
            alter role app set default_transaction_read_only = on"#,
     );
+    generate(&server, SINGLE).run().succeeds();
+    let first = server.stored();
+    let check = server.adit(USER_SECRET, "web-1").arg("--check").run();
+    check.succeeds().does_not_say("warning");
     let session = "select current_user, current_setting('search_path'), current_setting('statement_timeout'), \
         current_setting('transaction_read_only'), rolconnlimit from pg_roles where rolname = session_user";
     alternate().succeeds();
@@ -28,8 +32,19 @@ fn a_clone_acts_as_the_application_does_however_it_came_to_be() {
         r#"app|"$user", "a, b", public|7s|on|9"#
     );
     assert_eq!(server.query(&clone, session), server.query(&first, session));
-    server.as_admin("alter role app in database shop set statement_timeout = '8s'");
+    server.as_admin(
+        "alter role app in database shop set statement_timeout = '8s'; alter role app reset search_path; \
+         alter role app connection limit 11 valid until '2999-01-01'",
+    );
     alternate().succeeds();
+    assert_eq!(
+        server.query(&clone, session),
+        server.query(&server.stored(), session)
+    );
+    assert_eq!(
+        server.as_root("select rolvaliduntil::date from pg_roles where rolname = 'app_clone'"),
+        "2999-01-01"
+    );
     assert_eq!(server.query(&clone, "show statement_timeout"), "8s");
     // A user whose transactions are read-only can still change its password.
     generate(&server, SINGLE).run().succeeds();
