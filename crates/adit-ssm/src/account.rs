@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use adit_aws::Aws;
-use adit_core::{Cause, Error, Result, SharedReporter};
+use adit_core::{Cause, Error, ErrorKind, Result, SharedReporter};
 use adit_remote::{ContainerName, Context, InstanceId, Remote, Target, Wait};
 
 use crate::api::Api;
 use crate::aws::Client;
-use crate::instance::BOOT_TIME;
+use crate::instance::{ABSENCE_TIME, BOOT_TIME};
 use crate::{Container, Instance, Presence, Sessions, Settings, lookup};
 
 /// An account's instances, and the [`Remote`] that reaches them. Clones share their sessions.
@@ -140,6 +140,31 @@ impl Account {
     /// Asks whether an instance is running, stopped or gone.
     pub async fn presence(&self, instance: &InstanceId) -> Result<Presence> {
         self.client.presence(instance).await
+    }
+
+    /// Fails if a target is stopped or gone, so that waiting for it is of no use. What cannot be
+    /// found out is no failure. With `may_be_launched`, nor is a name that no instance has yet.
+    pub async fn check_not_off(&self, target: &Target, may_be_launched: bool) -> Result<()> {
+        let off = |how: &str| Error::new(ErrorKind::Unreachable, format!("{target} is {how}"));
+        let gone = || {
+            off(&format!(
+                "gone from {}, or was never there",
+                self.aws().region()
+            ))
+        };
+        let mut retries = Wait::new(ABSENCE_TIME).retries(self.context());
+        loop {
+            match self.client.presence_of(target).await {
+                Ok(Some(Presence::Stopped)) => return Err(off("stopped")),
+                Ok(Some(Presence::Gone)) => return Err(gone()),
+                Ok(None) if !may_be_launched || matches!(target, Target::Id(_)) => {
+                    retries
+                        .pause(&format!("{target} to be listed"), gone())
+                        .await?;
+                }
+                _ => return Ok(()),
+            }
+        }
     }
 
     /// Returns the content of a document, which is JSON.

@@ -8,6 +8,9 @@ use serde::Serialize;
 
 /// The least time that an instance is given to boot, once adit has started it.
 pub(crate) const BOOT_TIME: Duration = Duration::from_mins(10);
+/// How long a target may match nothing before that proves that nothing is on its way. A new
+/// instance takes a few seconds to show in EC2.
+pub(crate) const ABSENCE_TIME: Duration = Duration::from_secs(10);
 
 /// A registered instance, as `adit ls` shows it.
 #[derive(Clone, Debug, Serialize)]

@@ -12,6 +12,7 @@ use aws_sdk_ssm::types::{
 };
 
 use super::Client;
+use super::ec2::Ec2Instance;
 use crate::{Instance, Presence};
 
 const PAGE_SIZE: i32 = 50;
@@ -105,22 +106,40 @@ impl Client {
 
     /// Asks whether an instance is running, stopped or gone.
     pub async fn presence(&self, instance: &InstanceId) -> Result<Presence> {
+        let listed = self.listed_presence(instance).await?;
+        Ok(listed.unwrap_or(Presence::Gone))
+    }
+
+    /// Asks the same of a target, where the best of its instances counts. It gives `None` if AWS
+    /// lists none, as it also does for a few seconds after a launch.
+    pub async fn presence_of(&self, target: &Target) -> Result<Option<Presence>> {
+        if let Target::Id(id) = target {
+            return self.listed_presence(id).await;
+        }
+        Ok(match self.ec2_instances(target).await? {
+            Some(instances) if instances.is_empty() => None,
+            Some(instances) if instances.iter().all(Ec2Instance::is_off) => Some(Presence::Stopped),
+            _ => Some(Presence::Running),
+        })
+    }
+
+    async fn listed_presence(&self, instance: &InstanceId) -> Result<Option<Presence>> {
         if instance.container_parts().is_some() {
-            return Ok(match Box::pin(self.container(instance)).await? {
+            return Ok(Some(match Box::pin(self.container(instance)).await? {
                 Some(container) if !container.is_gone() => Presence::Running,
                 _ => Presence::Gone,
-            });
+            }));
         }
         let rows = self.properties(Some(instance)).await?;
         let Some(row) = rows.first() else {
-            return Ok(Presence::Gone);
+            return Ok(None);
         };
         let state = row.instance_state().unwrap_or_default().to_lowercase();
-        Ok(match state.as_str() {
+        Ok(Some(match state.as_str() {
             "terminated" | "shutting-down" => Presence::Gone,
             "stopped" | "stopping" => Presence::Stopped,
             _ => Presence::Running,
-        })
+        }))
     }
 
     async fn properties(&self, only: Option<&InstanceId>) -> Result<Vec<InstanceProperty>> {

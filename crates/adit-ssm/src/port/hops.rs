@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use adit_core::{Cause, Error, ErrorKind, Result};
 use adit_remote::transport::Connections;
@@ -10,14 +9,11 @@ use adit_remote::{Context, InstanceId, Route, Target, Wait};
 use parking_lot::Mutex;
 
 use super::{Mux, PORT_DOCUMENT, REMOTE_HOST_DOCUMENT, SSH_DOCUMENT};
-use crate::instance::{BOOT_TIME, label};
+use crate::instance::{ABSENCE_TIME, BOOT_TIME, label};
 use crate::session::{PortMode, Session, StartRequest};
 use crate::{Sessions, lookup};
 
 const MAX_HOPS: usize = 5;
-/// How long a target may match nothing before EC2 is asked whether anything is on its way. A new
-/// instance takes a few seconds to show there.
-const ABSENCE_TIME: Duration = Duration::from_secs(10);
 
 /// Starts the sessions of one route.
 pub(super) struct Hops {

@@ -1,10 +1,14 @@
+//! The data source and the ephemeral resource `adit_file`.
+
+use adit_core::Cause;
 use adit_remote::files::{self, RemotePath, Secrecy};
+use adit_remote::{Login, Wait};
 use adit_tfplugin::{Attr, DataSource, Ephemeral, block};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Adit;
-use super::support::{Call, Checked, Diagnose, host, login, parse, required, wait};
+use super::support::{Call, Checked, Diagnose, account, host, login, parse, required, wait};
 
 const MAX_SIZE: u64 = 8 << 20;
 
@@ -20,7 +24,7 @@ macro_rules! file_content {
                 path: String [required],
                 /// Read as this user, through `sudo -n`. Default: the session's own user.
                 user: String [optional],
-                /// How long the instance is given to boot, and the file to appear. Default `"10m"`.
+                /// How long to wait for the instance to boot and the file to appear. Default `"10m"`. An instance that is stopped or gone is not waited for.
                 wait: String [optional],
                 /// The content, or null if it is not UTF-8.
                 content: String [computed $(, $flag)?],
@@ -64,10 +68,29 @@ async fn read(
     secrecy: Secrecy,
 ) -> Checked<Vec<u8>> {
     let path = required(parse(path, "path", |path| RemotePath::new(path))?, "path")?;
-    let host = host(call, login(target, user)?, wait(wait_argument)?).await?;
+    let login = required(login(target, user)?, "target")?;
+    check_not_off(call, &login, wait_argument.is_set()).await?;
+    let host = host(call, Some(login), wait(wait_argument)?).await?;
     files::read(&host, &path, MAX_SIZE, secrecy)
         .await
         .diagnose()
+}
+
+/// Fails for an instance that is stopped or gone. A file is read in every plan, and each would wait for it in vain.
+async fn check_not_off(call: &Call, login: &Login, has_own_wait: bool) -> Checked {
+    let account = account(call).await?;
+    let connected = account.await_connected(&login.target, Wait::none());
+    if connected
+        .await
+        .is_err_and(|error| error.cause() == Some(Cause::NotConnected))
+    {
+        let check = account.check_not_off(&login.target, has_own_wait).await;
+        let hint = "Start the instance, or leave this block out of the run with -target.";
+        check
+            .map_err(|error| error.context("cannot read the file").hint(hint))
+            .at("target")?;
+    }
+    Ok(())
 }
 
 impl DataSource<Adit> for Content {

@@ -530,15 +530,18 @@ mod soak {
         crowd();
         let memory = child.memory("VmRSS");
         in_a_row(scaled(300, 10_000));
+        let after_row = child.memory("VmRSS");
         (0..scaled(0, 3)).for_each(|_| crowd());
         wait_until("the descriptors are closed", || {
             child.descriptors() <= descriptors
         });
+        let at_end = child.memory("VmRSS");
         eprintln!(
-            "measured: {memory} KiB before the run of connections, {} KiB after",
-            child.memory("VmRSS")
+            "measured: {memory} KiB after the first crowd, {after_row} after the row, {at_end} at the end"
         );
-        assert!(child.memory("VmRSS") < memory + 2048);
+        assert!(after_row < memory + 1024);
+        // How much a crowd needs depends on how many of its connections happen to be busy together.
+        assert!(at_end < memory + memory / 4);
     }
 
     #[test]

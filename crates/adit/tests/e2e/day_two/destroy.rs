@@ -88,3 +88,28 @@ resource "terraform_data" "it" {
     workspace.destroy().succeeds();
     assert!(aws.instance(1).home().join("left").exists());
 }
+
+on_cores!(a_file_on_a_stopped_or_gone_instance_is_not_waited_for: terraform, terraform_1_5, opentofu);
+fn a_file_on_a_stopped_or_gone_instance_is_not_waited_for(core: Core) {
+    let (home, aws) = aws::start();
+    let kind = if core == Core::Terraform1_5 {
+        "data"
+    } else {
+        "ephemeral"
+    };
+    let configuration =
+        format!("{kind} \"adit_file\" \"it\" {{\ntarget = \"web-1\"\npath = \"token\"\n}}");
+    let workspace = Workspace::new(&home, core, &configuration);
+    aws.instance(1).set_power(Power::Stopped);
+    workspace.plan().exits_with(1).says("web-1 is stopped");
+    workspace.edit("web-1", WEB_1);
+    workspace
+        .plan()
+        .exits_with(1)
+        .says(&format!("{WEB_1} is stopped"));
+    aws.instance(1).set_power(Power::Terminated);
+    workspace
+        .plan()
+        .exits_with(1)
+        .says(&format!("{WEB_1} is gone"));
+}

@@ -171,6 +171,12 @@ fn lives_through_a_year(core: Core) {
         .workspace
         .command("apply")
         .args(["-auto-approve", "-refresh-only"]);
+    let refresh = if core == Core::OpenTofu {
+        // OpenTofu 1.11.5 fails every refresh-only run that opens an ephemeral resource.
+        refresh.arg("-exclude=ephemeral.adit_file.token")
+    } else {
+        refresh
+    };
     refresh
         .run()
         .succeeds()

@@ -9,6 +9,7 @@ use super::rig::Rig;
 use super::table::{self, Case};
 use crate::support::command::Command;
 use crate::support::home::Home;
+use crate::support::ports::ClosedPort;
 use crate::support::servers::serve;
 use crate::support::terraform::{Core, Workspace};
 use crate::support::{DEADLINE, aws, tools};
@@ -48,7 +49,10 @@ impl<'a> Module<'a> {
              endpoints {{ sso = {:?} }}\n}}\ndata \"aws_region\" \"it\" {{}}",
             rig.aws.endpoint()
         );
-        Self::new(&rig.home, source, &program.unwrap().path(), &configuration)
+        let mut module = Self::new(&rig.home, source, &program.unwrap().path(), &configuration);
+        // For a profile's own role, it heeds neither the general variable nor its endpoints block.
+        module.0.set_env("AWS_ENDPOINT_URL_STS", rig.aws.endpoint());
+        module
     }
 
     fn new(home: &'a Home, source: &str, program: &Path, configuration: &str) -> Self {
@@ -92,9 +96,22 @@ pub fn check_against_hashicorp(table: &str) {
     let rig = Rig::start();
     let theirs = Module::of_hashicorp(&rig);
     let ours = Module::of_adit(&rig.home);
+    let nowhere = ClosedPort::new();
     check_all(&rig, &table::parse(table), |case| {
+        // A call that misses the sandbox must not leave this computer. Loopback goes round a proxy.
+        let mut plan = theirs.plan(case);
+        if !case
+            .env
+            .iter()
+            .any(|(name, _)| name.to_lowercase().ends_with("_proxy"))
+        {
+            plan = plan.env(
+                "HTTPS_PROXY",
+                format!("http://127.0.0.1:{}", nowhere.port()),
+            );
+        }
         vec![
-            rig.expect("hashicorp/aws", theirs.plan(case), case, &case.hashicorp),
+            rig.expect("hashicorp/aws", plan, case, &case.hashicorp),
             rig.expect("adit's provider", ours.plan(case), case, &case.provider),
         ]
     });
