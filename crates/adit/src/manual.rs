@@ -114,7 +114,7 @@ fn type_page(title: &str, schema: &Schema, example: &str) -> String {
     };
     page += &section("Arguments", schema.attributes.iter().filter(is_argument));
     if schema.attributes.iter().any(|attribute| attribute.redo) {
-        page += "\nChanging an argument that is not marked only updates the state.\n";
+        page += "\nChanging any other argument updates only the state, unless its description says otherwise.\n";
     }
     page += &section(
         "Results",
@@ -147,7 +147,10 @@ fn section<'a>(heading: &str, attributes: impl Iterator<Item = &'a Attribute>) -
         let flags = [
             (attribute.required, ", required"),
             (attribute.write_only, ", write-only"),
-            (attribute.redo, "; **a change does the work again**"),
+            (
+                attribute.redo,
+                "; **changing it applies the resource again**",
+            ),
             (attribute.replace, "; **a change replaces the resource**"),
         ];
         let flags: String = flags

@@ -124,7 +124,8 @@ async fn same_files(
         .collect())
 }
 
-/// Returns the sums that files of about `bytes` in all have on the instance. One that cannot be read has none.
+/// Returns the sums that files of about `bytes` in all have on the instance. One that cannot be read has
+/// none, and nor may one that is not as expected.
 pub(super) async fn remote_sums(
     workers: &Workers<'_>,
     worker: &mut Worker<'_>,

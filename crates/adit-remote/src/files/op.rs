@@ -62,7 +62,7 @@ impl fmt::Display for FileOp {
             Self::Remove(path) => write!(f, "remove {path}"),
             Self::MakeDirectory(path, _) => write!(f, "create {path}"),
             Self::Read { path, .. } | Self::ReadRange { path, .. } => write!(f, "read {path}"),
-            Self::ReadEncrypted { path, .. } => write!(f, "read, encrypted, {path}"),
+            Self::ReadEncrypted { path, .. } => write!(f, "read the secret file {path}"),
             Self::WriteRange { path, .. } | Self::Pour(path) => write!(f, "write {path}"),
             Self::Steps { summary, .. } => f.write_str(summary),
         }

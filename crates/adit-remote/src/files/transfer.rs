@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// One session moves under 1 MB a second, so large copies use up to this many.
-pub const DEFAULT_SESSIONS: usize = 12;
+pub const DEFAULT_SESSIONS: usize = 14;
 /// Offsets are counted in these on the instance.
 pub(crate) const BLOCK: u64 = 64 << 10;
 /// Files up to this size travel whole, many to a job. Larger ones are cut into pieces.

@@ -98,9 +98,19 @@ sums_are() {
 }
 
 # compare SHA256 HOW PATH...: prints = if the sums are as expected. If not, it prints those it could take, and a dot.
+# Where adit has sums to compare them with, half of each is enough, and the session is slow.
 compare() {
-    if sums_are "$@" 2>/dev/null; then echo '='; else printf '%s\n.\n' "$sums"; fi
+    if sums_are "$@" 2>/dev/null; then echo '=' && return; fi
+    if [ "$1" = - ]; then printf '%s\n' "$sums"; else halve_sums; fi
+    echo .
 }
+
+halve_sums() (
+    set -f
+    IFS='
+'
+    for line in $sums; do printf '%.32s  %s\n' "$line" "${line#*  }"; done
+)
 
 verify() {
     sums_are "$@" || fail 'it arrived damaged, or its source changed during the copy'

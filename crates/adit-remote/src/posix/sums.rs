@@ -10,6 +10,9 @@ use super::Text;
 use super::steps::MAX_ARGUMENTS;
 use crate::files::{Digest, Expected, digest};
 
+/// How many bytes of a sum `compare` prints where adit expects one.
+const HALF: usize = 16;
+
 /// Adds a call of `function` for each group.
 pub(super) fn render(text: &mut Text, function: &str, files: &[Expected<'_>]) {
     for group in groups(files) {
@@ -27,7 +30,8 @@ pub(super) fn render(text: &mut Text, function: &str, files: &[Expected<'_>]) {
     }
 }
 
-/// Reads what `compare` has printed, and returns each file's sum unless it could not be read.
+/// Reads what `compare` has printed, and returns each file's sum. That is `None` for a file that could
+/// not be read, and it may be for one that is not as expected.
 pub(crate) fn read(
     printed: &mut impl BufRead,
     files: &[Expected<'_>],
@@ -42,10 +46,15 @@ pub(crate) fn read(
                 None => return Err(io::ErrorKind::UnexpectedEof.into()),
                 Some(b"=") => break sums.extend(group.iter().map(|(_, sum)| *sum)),
                 Some(b".") => {
-                    let names = group.iter().map(|(path, _)| printed_name(path));
-                    break sums.extend(names.map(|name| found.get(name).copied()));
+                    break sums.extend(group.iter().map(|(path, expected)| {
+                        let printed: &Vec<u8> = found.get(printed_name(path))?;
+                        let is_expected = |sum: &Digest| sum[..HALF] == printed[..];
+                        Digest::try_from(&printed[..])
+                            .ok()
+                            .or(expected.filter(is_expected))
+                    }));
                 }
-                Some(line) => found.extend(line.get(66..).map(<[u8]>::to_vec).zip(parse(line))),
+                Some(line) => found.extend(name_and_sum(line)),
             }
         }
     }
@@ -55,6 +64,14 @@ pub(crate) fn read(
 /// Returns the sum with which a line starts.
 pub(crate) fn parse(line: &[u8]) -> Option<Digest> {
     hex::decode(line.get(..64)?).ok()?.try_into().ok()
+}
+
+fn name_and_sum(line: &[u8]) -> Option<(Vec<u8>, Vec<u8>)> {
+    let end = memchr::memchr(b' ', line)?;
+    Some((
+        line.get(end + 2..)?.to_vec(),
+        hex::decode(&line[..end]).ok()?,
+    ))
 }
 
 fn groups<'a, 'b>(files: &'a [Expected<'b>]) -> impl Iterator<Item = &'a [Expected<'b>]> {

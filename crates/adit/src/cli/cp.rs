@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(short, long)]
     preserve: bool,
 
-    /// Leave out what matches, and never delete it. As for rsync, a leading / anchors it at the source, and a trailing / means directories only. Repeatable
+    /// Leave out what matches, and never delete it. A leading / anchors it at the source, and a trailing / means directories only. Repeatable
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 

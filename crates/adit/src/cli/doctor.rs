@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["root", "log", "fix"])]
     hang: bool,
 
-    /// Check each step of the way to this instance
+    /// Check each step that is needed to reach this instance or container
     #[arg(long, value_parser = super::parse::<Target>, conflicts_with_all = ["path", "root", "log", "hang", "fix"])]
     target: Option<Target>,
 

@@ -13,7 +13,7 @@ use crate::console::{Console, table};
 /// List the instances that Systems Manager knows, or the containers of ECS
 #[derive(clap::Args)]
 pub struct Args {
-    /// List only those that match
+    /// List only those that match this id, Name tag, tag:KEY=VALUE, address, asg:NAME or ecs:CLUSTER/SERVICE
     #[arg(value_parser = super::parse::<Target>)]
     target: Option<Target>,
 

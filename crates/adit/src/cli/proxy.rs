@@ -13,9 +13,11 @@ use crate::console::{Console, stdio, streams};
 /// Carry one connection on stdin and stdout, for ssh's ProxyCommand
 #[derive(clap::Args)]
 pub struct Args {
+    /// An instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE, with an optional USER@
     #[arg(value_parser = super::parse::<Login>)]
     target: Login,
 
+    /// The instance's port
     #[arg(default_value_t = 22)]
     port: u16,
 

@@ -15,6 +15,7 @@ use crate::console::{Console, table};
 /// Try commands, copies, a tunnel and a resume on one instance, and print a report that is safe to share
 #[derive(clap::Args)]
 pub struct Args {
+    /// An instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE, with an optional USER@
     #[arg(value_parser = super::parse::<Login>)]
     target: Login,
 

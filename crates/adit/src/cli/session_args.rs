@@ -14,7 +14,7 @@ use crate::os::signals::StopSignals;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Session")]
 pub struct SessionArgs {
-    /// How long a booting instance is given
+    /// How long to wait for an instance that is booting
     #[arg(long, value_name = "DURATION", value_parser = super::duration, default_value = "0s")]
     pub wait: Duration,
 

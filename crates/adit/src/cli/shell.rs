@@ -15,7 +15,7 @@ use crate::console::{Console, table};
 /// Open a shell on an instance. Enter, then ~. disconnects
 #[derive(clap::Args)]
 pub struct Args {
-    /// Without one, choose from a list
+    /// An instance id, a Name tag, tag:KEY=VALUE or ecs:CLUSTER/SERVICE, with an optional USER@. Without one, choose from a list
     #[arg(value_parser = super::parse::<Login>)]
     target: Option<Login>,
 

@@ -32,7 +32,7 @@ const OUTSIDE_THE_PROXY: &str = "The command gets it as ALL_PROXY. AWS's SDKs, t
 #[command(group = clap::ArgGroup::new("ports").required(true).multiple(true))]
 #[expect(clippy::struct_excessive_bools, reason = "the flags are independent")]
 pub struct Args {
-    /// It may be left out if every -L names a DESTINATION. An instance in that one's VPC is then taken
+    /// The instance to go through: an id, a Name tag or tag:KEY=VALUE. If every -L names a DESTINATION, adit can choose one in its VPC
     #[arg(value_parser = super::parse::<Target>)]
     target: Option<Target>,
 
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "PATTERN", value_parser = super::parse::<Pattern>)]
     allow: Vec<Pattern>,
 
-    /// Start a stopped instance if none that is running serves. It is left running
+    /// Start a stopped instance if no running one can be used. It is left running
     #[arg(long)]
     start: bool,
 

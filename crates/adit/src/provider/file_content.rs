@@ -18,7 +18,7 @@ macro_rules! file_content {
         block! {
             $(#[doc = $doc])*
             pub struct $name {
-                /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted.
+                /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front.
                 target: String [required],
                 /// A file of up to 8 MiB. A relative path starts in the user's home.
                 path: String [required],

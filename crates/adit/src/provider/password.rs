@@ -53,7 +53,7 @@ block! {
         grace: String [optional],
         /// Give up waiting after this long. Default `"20m"`.
         timeout: String [optional],
-        /// How long the instance in `verify_via` is given to boot. Default `"10m"`.
+        /// How long to wait for the instance in `verify_via` if it is booting. Default `"10m"`.
         wait: String [optional],
         /// The secret's current version.
         version_id: String [computed],

@@ -12,7 +12,7 @@ block! {
     ///
     /// It also serves as `bastion_host`, for an instance's real sshd. No session starts until someone logs in.
     pub struct Ssh {
-        /// How long a booting instance is given. Default `"10m"`.
+        /// How long to wait for an instance that is booting. Default `"10m"`.
         wait: String [optional],
         /// Give commands the terminal that they ask for, as sshd does. A provisioner that meets a
         /// prompt then hangs, where without one it fails. Default `false`.

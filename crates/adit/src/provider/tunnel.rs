@@ -21,7 +21,7 @@ block! {
     /// A local port that leads to a port of an instance, to a host that the instance reaches, or to a
     /// database, cache or cluster by its name.
     ///
-    /// It tries the way when it opens, with one empty connection. An instance that cannot be reached now, or a port
+    /// When it opens, it tests the destination with one empty connection. An instance that cannot be reached now, or a port
     /// that refuses, is a warning that gives the cause, and connections wait for the instance. Use the ephemeral
     /// resource. The data source is for Terraform before 1.10, and is not read when a saved plan is applied.
     pub struct Tunnel {
@@ -36,7 +36,7 @@ block! {
         /// A host that the instance reaches. Default: the instance itself. With `destination`, it is a result: the
         /// name on the server's certificate.
         remote_host: String [optional, computed],
-        /// Start a stopped instance if none that is running serves. **A plan starts it too**, since a plan opens the
+        /// Start a stopped instance if no running one can be used. **A plan starts it too**, since a plan opens the
         /// tunnel. It is left running.
         start_instance: bool [optional],
         /// The address to listen on. Default `127.0.0.1`.

@@ -46,7 +46,7 @@ block! {
         placeholder: String [optional],
         /// Give up waiting after this long. Default `"20m"`.
         timeout: String [optional],
-        /// How long the instance in `via` is given to boot. Default `"10m"`.
+        /// How long to wait for the instance in `via` if it is booting. Default `"10m"`.
         wait: String [optional],
         /// The user that the secret's current version names.
         username: String [computed],

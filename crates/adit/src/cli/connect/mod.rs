@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     ca_bundle: Option<PathBuf>,
 
-    /// Start a stopped instance if none that is running serves. It is left running
+    /// Start a stopped instance if no running one can be used. It is left running
     #[arg(long)]
     start: bool,
 

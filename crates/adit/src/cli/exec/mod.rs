@@ -31,6 +31,7 @@ const INPUT_TIMEOUT: Duration = Duration::from_mins(10);
 /// Run a command on an instance, with its stdin, stdout, stderr and exit code
 #[derive(clap::Args)]
 pub struct Args {
+    /// An instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE, with an optional USER@
     #[arg(value_parser = super::parse::<Login>)]
     target: Login,
 

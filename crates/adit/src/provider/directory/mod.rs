@@ -28,7 +28,7 @@ block! {
     /// directories that adit created if they are then empty. The state holds a hash of each file, so put a secret
     /// in an `adit_file` with `content_wo` instead.
     pub struct Directory {
-        /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
         target: String [required, replace],
         /// The directory on the instance that gets the source's content. It is created if it is missing. A relative path starts in the user's home.
         path: String [required, replace],
@@ -50,7 +50,7 @@ block! {
         detect_drift: bool [optional],
         /// Leave everything there at destroy, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
-        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. It counts once it has been applied.
+        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
         /// How long to wait for an instance that is booting. Default `"10m"`.
         wait: String [optional],

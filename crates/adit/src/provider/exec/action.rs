@@ -13,7 +13,7 @@ block! {
     /// An action leaves nothing in state. If it fails on a `before_` event, the next apply tries it
     /// again. If it fails on an `after_` event, it is not tried again.
     pub struct ExecAction {
-        /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front.
         target: String [required],
         /// Run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
         script: String [required],
@@ -29,7 +29,7 @@ block! {
         valid_exit_codes: List<u8> [optional],
         /// End the script after this long. Default `"2h"`.
         timeout: String [optional],
-        /// How long a booting instance is given. Default `"10m"`.
+        /// How long to wait for an instance that is booting. Default `"10m"`.
         wait: String [optional],
     }
 }

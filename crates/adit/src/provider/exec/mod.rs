@@ -30,7 +30,7 @@ block! {
     ///
     /// A `moved` block can bring a `null_resource` or a `terraform_data` here without running anything.
     pub struct Exec {
-        /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
         target: String [required, replace],
         /// Run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
         script: String [required, redo],
@@ -48,7 +48,7 @@ block! {
         reboot: bool [optional],
         /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` failed at creation.
         destroy_script: String [optional],
-        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. It counts once it has been applied.
+        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
         /// With `false`, creating the resource only records it, to adopt work that was already done. A later change of `target` is then an update, which runs both scripts.
         run_on_create: bool [optional],
@@ -60,11 +60,11 @@ block! {
         log_file: String [optional],
         /// End the script after this long. Default `"2h"`.
         timeout: String [optional],
-        /// How long a booting or rebooting instance is given. Default `"10m"`.
+        /// How long to wait for an instance that is booting or rebooting. Default `"10m"`.
         wait: String [optional],
         /// Where it ran.
         instance_id: String [computed],
-        /// False for a tainted resource whose script failed. Mending that script does not run `destroy_script`.
+        /// False for a tainted resource whose script failed. Fixing that script does not run `destroy_script`.
         succeeded: bool [computed],
         /// The script's exit code.
         exit_code: u8 [computed],

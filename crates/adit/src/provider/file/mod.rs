@@ -24,7 +24,7 @@ block! {
     ///
     /// A file that exists can be imported as `TARGET:PATH`. The first apply then writes the configured content.
     pub struct File {
-        /// An instance id, a Name tag, or `tag:Key=Value`, with `USER@` in front if wanted. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
         target: String [required, replace],
         /// Where it goes. A relative path starts in the user's home. A symbolic link is followed, also at destroy.
         path: String [required, replace],
@@ -50,9 +50,9 @@ block! {
         detect_drift: bool [optional],
         /// Leave the file there at destroy, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
-        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. It counts once it has been applied.
+        /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
-        /// How long a booting instance is given. Default `"10m"`.
+        /// How long to wait for an instance that is booting. Default `"10m"`.
         wait: String [optional],
         /// Where it was written.
         instance_id: String [computed],

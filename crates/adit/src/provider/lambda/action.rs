@@ -22,7 +22,7 @@ block! {
         payload: String [optional],
         /// Secret JSON, in place of `payload`. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         payload_wo: String [optional, sensitive, write_only],
-        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped rightly, also inside a string that is itself JSON.
+        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped for JSON, also inside a string that is itself JSON.
         secret_env: Map<String> [optional],
         /// How long to wait for the function to be ready, and again for its reply. Default: `"5m"`, and the function's own timeout plus 30 seconds.
         timeout: String [optional],

@@ -31,7 +31,7 @@ block! {
         payload: String [optional, redo],
         /// Secret JSON, in place of `payload`. Change `triggers` to send it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         payload_wo: String [optional, sensitive, write_only],
-        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped rightly, also inside a string that is itself JSON.
+        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped for JSON, also inside a string that is itself JSON.
         secret_env: Map<String> [optional],
         /// Any values whose change should call the function again.
         triggers: Map<String> [optional, redo],
