@@ -49,6 +49,11 @@ impl Client {
         let began = Instant::now();
         loop {
             let instances = self.ec2_instances(target).await?.unwrap_or_default();
+            let is_booting =
+                |each: &&Ec2Instance| !each.is_off() && self.started.lock().contains(&each.id);
+            if let Some(booting) = instances.iter().find(is_booting) {
+                return Ok(Some(booting.id.clone()));
+            }
             let Some(chosen) = choose(&instances, target)? else {
                 return Ok(None);
             };
@@ -66,6 +71,7 @@ impl Client {
                 continue;
             }
             if chosen.is_off() {
+                self.started.lock().insert(chosen.id.clone());
                 let started = self.start_instance(&chosen.id).await;
                 started.map_err(|error| error.context(format!("cannot start {label}")))?;
                 context.warn(

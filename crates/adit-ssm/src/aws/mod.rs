@@ -8,7 +8,7 @@ mod jump;
 mod session;
 mod socket;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use adit_aws::{Aws, Service, explain, is_expired};
@@ -29,6 +29,8 @@ pub(crate) struct Client {
     pub ssm_once: aws_sdk_ssm::Client,
     /// The containers that were last seen ready, so that each session need not ask again.
     containers: Mutex<HashMap<InstanceId, Container>>,
+    /// The instances that this run has started, which its other tunnels wait for too.
+    started: Mutex<HashSet<InstanceId>>,
 }
 
 impl Client {
@@ -45,6 +47,7 @@ impl Client {
             ssm: aws_sdk_ssm::Client::new(&config.build()),
             ssm_once: aws_sdk_ssm::Client::new(&aws.config_without_retries(Service::Ssm)),
             containers: Mutex::default(),
+            started: Mutex::default(),
             aws,
         }
     }
