@@ -67,7 +67,7 @@ pub const TERMINALS: &[Case] = &[
     same("echo 'touch typed' | ssh -tt host true >/dev/null; ssh -tt host 'echo clean' </dev/null"),
     same("echo 'echo $((6 * 7)); exit 4' | code ssh -tt host | grep -o '42\\|\\[4]'"),
     same(
-        r#"ssh -tt host '(trap "touch hung-up; exit" HUP; touch ready; while :; do sleep 0.1; done) & until rm ready; do sleep 0.1; done 2>/dev/null' </dev/null
+        r#"ssh -tt host '(trap "touch hung-up; exit" HUP; touch ready; while :; do sleep 0.1; done) 2>/dev/null & until rm ready; do sleep 0.1; done 2>/dev/null' </dev/null
         ssh -tt host 'until [ -e hung-up ]; do sleep 0.1; done; echo next' </dev/null"#,
     ),
     differs(

@@ -199,7 +199,7 @@ fn a_clients_file_is_private_and_gone_even_after_a_signal() {
     put_login(&aws, "admin", OLD);
     home.write_executable(
         "bin/mariadb",
-        "#!/bin/sh\necho \"$* $(stat -c %a \"${1#*=}\")\"; exec sleep 600",
+        "#!/bin/sh\n[ \"$2\" != --version ] || exec echo MariaDB\necho \"$* $(stat -c %a \"${1#*=}\")\"; exec sleep 600",
     );
     let mut child = connect(&home, "rds", &[], &[]).spawn();
     let line = child.wait_for_lines(1).remove(0);
