@@ -172,7 +172,10 @@ fn has_processes(machine: &Machine) -> bool {
     })
 }
 
-on_userlands!(no_wrong_byte_reaches_the_command);
+on_userlands!(
+    #[ignore = "slow, so .ci/run asks for it"]
+    no_wrong_byte_reaches_the_command
+);
 async fn no_wrong_byte_reaches_the_command(userland: Userland) {
     let first = userland as u64 * CASES;
     // Side by side, since the runner takes two seconds to end a command.

@@ -44,18 +44,21 @@ impl Userland {
 
 /// Makes a test for each userland out of `async fn NAME(userland: Userland)`.
 macro_rules! on_userlands {
-    ($test:ident) => {
+    ($(#[$attribute:meta])* $test:ident) => {
         mod $test {
             use $crate::support::{Userland, within_deadline};
             #[tokio::test]
+            $(#[$attribute])*
             async fn dash() {
                 within_deadline(super::$test(Userland::Dash)).await;
             }
             #[tokio::test]
+            $(#[$attribute])*
             async fn bash() {
                 within_deadline(super::$test(Userland::Bash)).await;
             }
             #[tokio::test]
+            $(#[$attribute])*
             async fn busybox() {
                 within_deadline(super::$test(Userland::Busybox)).await;
             }

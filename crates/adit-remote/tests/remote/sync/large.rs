@@ -25,6 +25,7 @@ fn losing(after: &[usize]) -> Arc<Faults> {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run asks for it"]
 fn only_the_blocks_that_differ_travel() {
     let busybox = Rig::new(Userland::Busybox, Way::Up);
     for rig in Rig::both_ways().into_iter().chain([busybox]) {
@@ -56,6 +57,7 @@ fn only_the_blocks_that_differ_travel() {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run asks for it"]
 fn a_killed_copy_leaves_one_private_partial_file_and_the_next_goes_on_from_it() {
     for rig in Rig::both_ways() {
         let content = noise(SIZE);
@@ -102,6 +104,7 @@ fn partial_files_go_once_they_are_a_day_old() {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run asks for it"]
 fn a_piece_whose_session_is_lost_is_sent_again() {
     for rig in Rig::both_ways() {
         let content = noise(SIZE);

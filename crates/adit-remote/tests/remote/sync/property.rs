@@ -305,16 +305,19 @@ mod soak {
     }
 
     #[test]
+    #[ignore = "slow, so .ci/run asks for it"]
     fn dash() {
         check_seeds(Userland::Dash, seeds_from(0));
     }
 
     #[test]
+    #[ignore = "slow, so .ci/run asks for it"]
     fn bash() {
         check_seeds(Userland::Bash, seeds_from(102));
     }
 
     #[test]
+    #[ignore = "slow, so .ci/run asks for it"]
     fn busybox() {
         check_seeds(Userland::Busybox, seeds_from(200));
     }
