@@ -58,8 +58,10 @@ pub(crate) fn path_from_env(variable: &str) -> Option<PathBuf> {
 
 /// Replaces `$NAME` and `${NAME}` by those variables that are set, and a leading `~` by the home.
 pub(crate) fn expand(path: &Path) -> PathBuf {
-    let path = match path.to_str() {
-        Some(text) => PathBuf::from(expand_variables(text, |name| env::var(name).ok())),
+    let look_up = |name: &str| env::var(name).ok();
+    let path = match path.to_str().map(|text| expand_variables(text, look_up)) {
+        Some(text) if cfg!(windows) => crate::windows::expand_variables(&text, look_up).into(),
+        Some(text) => PathBuf::from(text),
         None => path.to_owned(),
     };
     match (path.strip_prefix("~"), env::home_dir()) {
@@ -108,6 +110,7 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn a_file_without_an_end_is_refused() {
         let error = read(Path::new("/dev/zero")).unwrap_err();
         assert!(error.to_string().contains("limit of 16 MiB"), "{error}");

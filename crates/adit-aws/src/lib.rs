@@ -21,6 +21,7 @@ mod roles;
 pub mod roots;
 mod signing;
 mod sources;
+mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

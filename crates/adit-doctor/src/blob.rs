@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem, StorageFull};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -95,7 +94,7 @@ impl Blob {
         let buffer = &mut buffer[..wanted];
         let start = self.start + offset.min(self.len);
         match &*self.store {
-            Store::File(file) => file.read_exact_at(buffer, start)?,
+            Store::File(file) => crate::os::read_exact_at(file, buffer, start)?,
             Store::Memory(bytes) => {
                 buffer.copy_from_slice(&bytes[usize::try_from(start).unwrap_or(0)..][..wanted])
             }

@@ -61,7 +61,7 @@ causes! {
         "Run `adit doctor --fix`, or chmod +x. The lock file ignores modes.";
     NoexecMount "noexec-mount" files: "The file is on a file system that is mounted noexec.",
         "Its mode is fine, and `findmnt -T FILE` lists noexec.",
-        "Point TF_DATA_DIR and TF_PLUGIN_CACHE_DIR elsewhere; for a nested plugin, TMPDIR.";
+        "Point TF_DATA_DIR and TF_PLUGIN_CACHE_DIR at another file system. For a nested plugin, change TMPDIR.";
     TextFileBusy "text-file-busy" files: "One process is writing the file while another runs it.",
         "Two runs share a plugin cache.",
         "Run `terraform init` for one module at a time, or give each its own TF_PLUGIN_CACHE_DIR.";
@@ -84,7 +84,7 @@ causes! {
         "The log names both. A file name that ends in _x4 is for Terraform 0.11.",
         "Take a release of the provider that is for this version of Terraform.";
     OutOfMemory "out-of-memory" other: "The plugin ran out of memory.",
-        "oom_kill rises in /sys/fs/cgroup/memory.events. `signal: killed` alone is no proof: Terraform kills a plugin that is late.",
+        "oom_kill rises in /sys/fs/cgroup/memory.events. `signal: killed` alone is no proof: Terraform also kills a plugin that is slow to start.",
         "Give the job more memory, or use fewer provider aliases.";
     ResourceLimit "resource-limit" other: "A limit on open files, processes or the size of arguments was reached.",
         "`ulimit -a` shows the limits, and /sys/fs/cgroup/pids.max a container's.",
@@ -114,7 +114,7 @@ causes! {
         "`command -v session-manager-plugin` finds nothing.",
         "Run `adit install --plugin DIR` with a DIR that is on PATH, or install AWS's plugin.";
     SsmAgentOffline "ssm-agent-offline" other: "Session Manager has no connection to the instance.",
-        "A wrong id, region or account looks the same.",
+        "A wrong instance id, region or account gives the same error.",
         "Run `adit doctor --target INSTANCE`.";
     PipeHeld "pipe-held" other: "A background process holds local-exec's output, so Terraform waits for it.",
         "Run `adit doctor --hang` while it hangs.",
@@ -122,7 +122,7 @@ causes! {
     WaitingForInput "waiting-for-input" other: "Terraform is waiting for someone to type a value.",
         "Its last output is `Enter a value:`.",
         "Give -input=false, and set the variable or -auto-approve.";
-    LongWait "long-wait" other: "A resource has been at work for ten minutes or more, and may hang.",
+    LongWait "long-wait" other: "A resource has been running for ten minutes or more, and may be stuck.",
         "Run `adit doctor --hang` while it waits. Databases and clusters often do take this long.",
         "Look for a prompt in its script, such as that of sudo, ssh or apt, and give that command its non-interactive flag. `adit doctor --hang` finds a leftover process.";
     LambdaResent "lambda-resent" other: "The AWS provider sent a Lambda call again.",

@@ -44,3 +44,20 @@ pub(crate) fn for_library(name: &str, distribution: Distribution) -> String {
         Distribution::Other => format!("Install the package that has {name}."),
     }
 }
+
+/// The cure where adit's own package is not in a lock file. It has no public registry that
+/// `terraform providers lock` could ask, and every build from source has another checksum.
+pub(crate) const FOR_OWN_CHECKSUM: &str = "The lock file was made with another build of adit, or on another platform. \
+    Have the whole team install the same release, since each build from source has its own checksum. Then replace \
+    the lock file's block for adit by the release's adit_VERSION.lock.hcl, which lists every platform, and run \
+    `terraform init`. If you work alone, delete that block instead.";
+
+/// Returns what to do about a provider whose package is not in the lock file.
+pub(crate) fn for_lock_mismatch(address: &str, platform: &str) -> String {
+    if address == "terraform.local/adit/adit" {
+        return FOR_OWN_CHECKSUM.to_owned();
+    }
+    format!(
+        "Run `terraform providers lock -platform={platform}`. If the package is damaged instead, delete it and run `terraform init`."
+    )
+}

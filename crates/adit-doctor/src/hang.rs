@@ -23,14 +23,8 @@ pub fn find_hang(folder: Option<&Path>) -> Result<Report> {
         .map(fs_err::canonicalize)
         .transpose()
         .map_err(|error| Error::caused("cannot examine it", &error))?;
-    let is_core = |name: &str| {
-        name.starts_with("tofu")
-            || name.starts_with("terraform")
-                && !name.starts_with("terraform-provi")
-                && name != "terraform-ls"
-    };
-    for core in
-        proc::all().filter(|process| proc::status(*process).is_some_and(|(name, _)| is_core(&name)))
+    for core in proc::all()
+        .filter(|process| proc::status(*process).is_some_and(|(name, _)| is_terraform(&name)))
     {
         let Ok(working_in) = std::fs::read_link(format!("/proc/{core}/cwd")) else {
             report.unchecked.extend(folder.is_none().then(|| {
@@ -49,6 +43,14 @@ pub fn find_hang(folder: Option<&Path>) -> Result<Report> {
         }
     }
     Ok(report)
+}
+
+/// Returns whether a process of this name is Terraform or OpenTofu. Linux keeps 15 bytes of a name.
+pub fn is_terraform(name: &str) -> bool {
+    name.starts_with("tofu")
+        || name.starts_with("terraform")
+            && !name.starts_with("terraform-provi")
+            && !name.starts_with("terraform-ls")
 }
 
 fn examine(core: u32, working_in: &Path, report: &mut Report) {

@@ -1,23 +1,20 @@
 //! What only this computer can show: modes, mounts, busy files and the temporary directory.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use rustix::fs::{Access, access};
+use crate::{Cause, Finding, Report, os, proc};
 
-use crate::{Cause, Finding, Report, proc};
-
-/// The longest path of a folder for sockets. A socket's path holds 107 bytes, of which the plugin's
-/// own name takes up to 17.
-const MAX_SOCKET_FOLDER_LENGTH: usize = 90;
+/// The longest path of a folder for sockets. A socket's path holds 107 bytes, or 103 on macOS, of
+/// which the plugin's own name takes up to 17.
+const MAX_SOCKET_FOLDER_LENGTH: usize = if cfg!(target_os = "macos") { 86 } else { 90 };
 
 /// Reports a file whose mode keeps this user from running it.
 pub(crate) fn check_mode(path: &Path, report: &mut Report) {
-    let Ok(mode) = fs::metadata(path).map(|metadata| metadata.permissions().mode() & 0o777) else {
+    let Some(mode) = os::mode(path) else {
         return;
     };
-    if mode & 0o111 == 0 || noexec_mount(path).is_none() && !may_execute(path) {
+    if mode & 0o111 == 0 || noexec_mount(path).is_none() && !os::may_execute(path) {
         let finding = Finding::new(Cause::ExecBitMissing, format!("Its mode is {mode:03o}."))
             .at(path.display());
         let finding = finding.fix(format!(
@@ -29,11 +26,6 @@ pub(crate) fn check_mode(path: &Path, report: &mut Report) {
             ..finding
         });
     }
-}
-
-/// Returns whether the kernel lets this user run the file.
-pub(crate) fn may_execute(path: &Path) -> bool {
-    access(path, Access::EXEC_OK).is_ok()
 }
 
 /// Reports a file that is on a noexec mount, or is open for writing.
@@ -62,7 +54,7 @@ pub(crate) fn check_temporary_directory(report: &mut Report) {
         .filter(|folder| !folder.is_empty())
         .map_or_else(temporary_directory, PathBuf::from);
     let length = folder.as_os_str().len();
-    if !folder.is_dir() || access(&folder, Access::WRITE_OK | Access::EXEC_OK).is_err() {
+    if !os::may_write_in(&folder) {
         let why = if folder.exists() {
             "cannot be written"
         } else {

@@ -17,6 +17,7 @@ mod loader;
 mod lock;
 mod log;
 mod nested;
+mod os;
 mod places;
 mod proc;
 mod program;
@@ -24,14 +25,21 @@ mod report;
 mod scripts;
 mod survey;
 mod system;
+mod user_folder;
 mod walk;
 
 pub use cause::Cause;
-pub use hang::find_hang;
+pub use hang::{find_hang, is_terraform};
 pub use log::read_log;
 pub use report::{Certainty, Finding, Report, Role};
 pub use survey::examine;
 pub use system::System;
+pub use user_folder::UserFolder;
+
+/// Returns this platform as Terraform names it, such as `linux_amd64`.
+pub fn platform() -> String {
+    format::Platform::host().to_string()
+}
 
 /// Decodes `bytes` as an executable, with all that is nested in it. For fuzzing.
 pub fn examine_bytes(bytes: &[u8]) -> Report {

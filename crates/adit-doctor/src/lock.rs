@@ -89,7 +89,7 @@ pub(crate) fn checksum(package: &Path) -> io::Result<String> {
                 path.strip_prefix(package)
                     .unwrap_or(&path)
                     .to_string_lossy()
-                    .into_owned(),
+                    .replace(std::path::MAIN_SEPARATOR, "/"),
                 path,
             )
         })

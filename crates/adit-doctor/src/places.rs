@@ -5,6 +5,7 @@ use std::{env, fs, io};
 
 use regex::Regex;
 
+use crate::UserFolder;
 use crate::walk::files_under;
 
 /// How the name of every provider's file starts.
@@ -24,12 +25,9 @@ impl Settings {
     /// out, and `unread` gets the reason.
     pub fn read(module: &Path, unread: &mut Vec<String>) -> Self {
         let home = env::home_dir().unwrap_or_default();
-        let files = variable("TF_CLI_CONFIG_FILE").map_or_else(
-            || vec![home.join(".terraformrc"), home.join(".tofurc")],
-            |file| vec![file],
-        );
+        let user = UserFolder::find().unwrap_or_default();
         let mut text = String::new();
-        for file in &files {
+        for file in &user.configuration_files() {
             match read_configuration(file) {
                 Ok(part) => text += &part,
                 Err(why) => unread.push(why),
@@ -64,19 +62,8 @@ impl Settings {
                 .filter_map(variable),
         );
         if !text.contains("provider_installation") {
-            let data = variable("XDG_DATA_HOME").unwrap_or(home.join(".local/share"));
-            settings.stores.extend([
-                module.join("terraform.d/plugins"),
-                home.join(".terraform.d/plugins"),
-                data.join("opentofu/plugins"),
-            ]);
-            settings.stores.extend(
-                [data, "/usr/local/share".into(), "/usr/share".into()]
-                    .map(|share| share.join("terraform/plugins")),
-            );
-            settings
-                .stores
-                .push(home.join("Library/Application Support/io.terraform/plugins"));
+            settings.stores.push(module.join("terraform.d/plugins"));
+            settings.stores.extend(user.implied_mirrors());
         }
         settings
     }

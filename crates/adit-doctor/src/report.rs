@@ -1,6 +1,5 @@
 //! What was found.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -209,11 +208,7 @@ impl Report {
                 self.findings.push(finding);
                 continue;
             };
-            let repaired = fs_err::metadata(path).and_then(|metadata| {
-                let mode = metadata.permissions().mode();
-                fs_err::set_permissions(path, PermissionsExt::from_mode(mode | (mode & 0o444) >> 2))
-            });
-            match repaired {
+            match crate::os::make_executable(path) {
                 Ok(()) => self
                     .fixed
                     .push(format!("made {} executable", path.display())),

@@ -9,7 +9,7 @@ use crate::elf::{Elf, Symbols};
 use crate::format::{Format, HEAD_LENGTH};
 use crate::loader::{self, Place};
 use crate::walk::files_under;
-use crate::{Cause, Finding, Report, System, host};
+use crate::{Cause, Finding, Report, System, os};
 
 const MAX_READ_LENGTH: usize = 1 << 20;
 
@@ -112,7 +112,7 @@ pub(crate) fn check_first_line(line: &[u8], system: &System) -> Option<Finding> 
 }
 
 fn check_interpreter(path: &Path, system: &System) -> Option<Finding> {
-    if system.is_host && !host::may_execute(path) {
+    if system.is_host && !os::may_execute(path) {
         return Some(
             Finding::new(Cause::ExecBitMissing, "It may not be executed.")
                 .fix(format!("chmod +x '{}'", path.display())),

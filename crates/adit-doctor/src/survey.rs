@@ -1,7 +1,7 @@
 //! From a path to the programs that Terraform would start there.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use adit_core::{Error, Result};
 
@@ -10,7 +10,7 @@ use crate::lock::{self, Locked};
 use crate::places::{self, PREFIX, Settings, is_provider, provider_name, stated_platform};
 use crate::program::{self, MAX_INFLATED, MAX_RATIO, Program};
 use crate::walk::files_under;
-use crate::{Cause, Finding, Report, System, host, scripts};
+use crate::{Cause, Finding, Report, System, cures, host, scripts};
 
 /// The state of one examination.
 struct Survey<'s> {
@@ -41,7 +41,9 @@ pub fn examine(path: &Path, system: &System) -> Result<Report> {
     }
     survey.report_other_platforms();
     let mut report = survey.report;
-    if system.is_host && (is_provider(path) || path.is_dir() && report.checked > 0) {
+    // On Windows a provider listens on a port.
+    let uses_sockets = system.is_host && cfg!(unix);
+    if uses_sockets && (is_provider(path) || path.is_dir() && report.checked > 0) {
         host::check_temporary_directory(&mut report);
     }
     if system.is_bare() {
@@ -167,7 +169,11 @@ impl Survey<'_> {
             is_provider(path)
                 && [format!("/{version}/"), format!("_{version}_")]
                     .iter()
-                    .any(|mark| path.to_string_lossy().contains(mark))
+                    .any(|mark| {
+                        path.to_string_lossy()
+                            .replace(MAIN_SEPARATOR, "/")
+                            .contains(mark)
+                    })
         };
         let stored: Vec<PathBuf> = settings
             .stores
@@ -202,15 +208,32 @@ impl Survey<'_> {
                 self.foreign.insert(name.to_owned(), package);
                 return;
             }
-            _ if package.is_symlink() && !package.exists() => {
-                Finding::new(Cause::PackageMissing, format!("It is a link to {}, which is not there.", package.read_link().unwrap_or_default().display()))
-            }
-            _ if is_foreign => Finding::new(Cause::WrongPlatform, format!("{address} is installed for another platform than {platform}.")),
-            _ if !package.is_dir() && has_no_package => Finding::new(Cause::PlatformUnavailable, format!("The mirror or cache has {address} {version}, but not for {platform}.")).possible(),
-            _ if !is_installed => Finding::new(Cause::PackageMissing, format!("The lock file names {address} {version}, which is not installed.")),
+            _ if package.is_symlink() && !package.exists() => Finding::new(
+                Cause::PackageMissing,
+                format!(
+                    "It is a link to {}, which is not there.",
+                    package.read_link().unwrap_or_default().display()
+                ),
+            ),
+            _ if is_foreign => Finding::new(
+                Cause::WrongPlatform,
+                format!("{address} is installed for another platform than {platform}."),
+            ),
+            _ if !package.is_dir() && has_no_package => Finding::new(
+                Cause::PlatformUnavailable,
+                format!("The mirror or cache has {address} {version}, but not for {platform}."),
+            )
+            .possible(),
+            _ if !is_installed => Finding::new(
+                Cause::PackageMissing,
+                format!("The lock file names {address} {version}, which is not installed."),
+            ),
             Ok(checksum) if hashes.is_empty() || hashes.contains(&checksum) => return,
-            Ok(checksum) => Finding::new(Cause::LockMismatch, format!("Its checksum {checksum} is not in the lock file."))
-                .fix(format!("Run `terraform providers lock -platform={platform}`. If the package is damaged instead, delete it and run `terraform init`.")),
+            Ok(checksum) => Finding::new(
+                Cause::LockMismatch,
+                format!("Its checksum {checksum} is not in the lock file."),
+            )
+            .fix(cures::for_lock_mismatch(address, &platform)),
             Err(error) => return self.report.unchecked.push(error.to_string()),
         };
         self.report.add(finding.at(package.display()));

@@ -79,9 +79,8 @@ impl System {
     /// Returns whether it lacks the usual folders, as an image made from scratch does, and a
     /// directory that was given by mistake.
     pub(crate) fn is_bare(&self) -> bool {
-        ["/bin", "/lib", "/usr"]
-            .iter()
-            .all(|folder| self.resolve(folder.as_ref()).is_none())
+        let is_missing = |folder: &&str| self.resolve(folder.as_ref()).is_none();
+        self.platform.os == "linux" && ["/bin", "/lib", "/usr"].iter().all(is_missing)
     }
 
     /// Returns the path without links, if it exists. Links never lead out of the root: `/` and `..`
@@ -140,11 +139,21 @@ impl System {
 
     /// Returns whether a program is on PATH, or in the usual folders of another system.
     pub(crate) fn has_command(&self, name: &str) -> bool {
-        let default_path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-        let path = std::env::var_os("PATH")
-            .filter(|_| self.is_host)
-            .unwrap_or(default_path.into());
-        std::env::split_paths(&path).any(|folder| self.resolve(&folder.join(name)).is_some())
+        if !self.is_host {
+            let mut folders = [
+                "/usr/local/sbin",
+                "/usr/local/bin",
+                "/usr/sbin",
+                "/usr/bin",
+                "/sbin",
+                "/bin",
+            ]
+            .iter();
+            return folders.any(|folder| self.resolve(&Path::new(folder).join(name)).is_some());
+        }
+        let path = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        let name = [name, std::env::consts::EXE_SUFFIX].concat();
+        std::env::split_paths(&path).any(|folder| folder.join(&name).exists())
     }
 
     /// Returns the family that `os-release` names.

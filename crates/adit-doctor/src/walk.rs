@@ -67,7 +67,7 @@ fn is_skipped(entry: &DirEntry) -> bool {
     entry.file_type().is_dir() && (name == ".git" || name == "node_modules")
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use std::fs;
     use std::os::unix::fs::symlink;

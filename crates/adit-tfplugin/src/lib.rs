@@ -11,6 +11,9 @@ mod grpc;
 mod kinds;
 mod listener;
 mod messages;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
+mod os;
 mod resource;
 mod schema;
 mod server;

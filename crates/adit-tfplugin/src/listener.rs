@@ -1,26 +1,22 @@
 //! The process's life as a plugin: the handshake line, Terraform's connection, signals and the exit.
 
 use std::convert::Infallible;
+use std::env;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::parent_id;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use crate::os::{PrivateSocket, Signals, orphan_detector};
 use crate::{Provider, Server, grpc, tls};
 
 const COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
@@ -36,11 +32,9 @@ impl<P: Provider> Server<P> {
     /// Serves until Terraform says to stop, hangs up or dies, and cleans up in each case.
     pub async fn serve(self) -> io::Result<()> {
         let server = Arc::new(self);
-        let parent = parent_id();
+        let is_orphaned = orphan_detector();
         // Ctrl-C reaches the whole process group. Dying of it would leave the work in flight unrecorded.
-        let _ignored = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut hangup = signal(SignalKind::hangup())?;
+        let mut signals = Signals::listen()?;
 
         let client = env::var("PLUGIN_CLIENT_CERT")
             .ok()
@@ -71,9 +65,8 @@ impl<P: Provider> Server<P> {
                     let server = Arc::clone(&server);
                     tokio::spawn(connection(server, stream, tls.clone(), done.clone(), hung_up.clone()));
                 }
-                _ = terminate.recv() => server.provider.stop(),
-                _ = hangup.recv() => server.provider.stop(),
-                _ = parent_check.tick() => if parent_id() != parent { break },
+                () = signals.stop() => server.provider.stop(),
+                _ = parent_check.tick() => if is_orphaned() { break },
                 () = hung_up.cancelled() => break,
                 () = &mut shutting_down => break,
             }
@@ -112,52 +105,27 @@ where
 }
 
 enum Listener {
-    Unix {
-        socket: UnixListener,
-        _folder: TempDir,
-    },
+    Private(PrivateSocket),
     Tcp(TcpListener),
 }
 
 impl Listener {
-    /// Listens on a socket, and returns its address for the handshake line.
-    ///
-    /// A socket's path holds about 100 bytes, which a CI job's TMPDIR often exceeds. Where no
-    /// folder serves, a port does, provided that TLS guards it.
+    /// Listens, and returns the address for the handshake line. Where there can be no socket, a port
+    /// serves, provided that TLS guards it.
     async fn bind(has_tls: bool) -> io::Result<(Self, String)> {
-        let in_folder = |parent: PathBuf| -> io::Result<_> {
-            let folder = tempfile::Builder::new()
-                .prefix("adit-")
-                .permissions(fs::Permissions::from_mode(0o700))
-                .tempdir_in(parent)?;
-            let path = folder.path().join("s");
-            let address = path
-                .to_str()
-                .filter(|path| !path.contains(['|', '\n']))
-                .ok_or(io::ErrorKind::InvalidFilename)?;
-            Ok((
-                Self::Unix {
-                    socket: UnixListener::bind(&path)?,
-                    _folder: folder,
-                },
-                format!("unix|{address}"),
-            ))
-        };
-        let preferred =
-            env::var_os("PLUGIN_UNIX_SOCKET_DIR").map_or_else(env::temp_dir, PathBuf::from);
-        match in_folder(preferred).or_else(|_| in_folder("/tmp".into())) {
+        match PrivateSocket::bind() {
             Err(_) if has_tls => {
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
                 let address = format!("tcp|{}", listener.local_addr()?);
                 Ok((Self::Tcp(listener), address))
             }
-            outcome => outcome,
+            outcome => outcome.map(|(socket, address)| (Self::Private(socket), address)),
         }
     }
 
-    async fn accept(&self) -> io::Result<Either<tokio::net::UnixStream, tokio::net::TcpStream>> {
+    async fn accept(&self) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
         match self {
-            Self::Unix { socket, .. } => Ok(Either::Left(socket.accept().await?.0)),
+            Self::Private(socket) => Ok(Either::Left(socket.accept().await?)),
             Self::Tcp(listener) => {
                 let (stream, _) = listener.accept().await?;
                 stream.set_nodelay(true)?;

@@ -19,13 +19,14 @@ use std::process::ExitCode;
 
 /// One binary with four faces, told apart by how it was started.
 fn main() -> ExitCode {
-    os::guard_name_lookup();
     let arguments: Vec<OsString> = env::args_os().collect();
     let name = arguments
         .first()
-        .and_then(|path| Path::new(path).file_name());
+        .and_then(|path| Path::new(path).file_stem());
     let code = match arguments.get(1) {
-        _ if name.is_some_and(|name| name == plugin::NAME) => plugin::main(&arguments[1..]),
+        _ if name.is_some_and(|name| name.eq_ignore_ascii_case(plugin::NAME)) => {
+            plugin::main(&arguments[1..])
+        }
         Some(first) if first == detach::ARGUMENT => detach::child::main(),
         None if adit_tfplugin::is_plugin_launch() => provider::main(),
         _ => cli::main(&arguments),

@@ -117,7 +117,7 @@ fn type_page(title: &str, schema: &Schema, example: &str) -> String {
         page += "\nChanging any other argument updates only the state, unless its description says otherwise.\n";
     }
     page += &section(
-        "Results",
+        "Attributes",
         schema
             .attributes
             .iter()
@@ -147,10 +147,7 @@ fn section<'a>(heading: &str, attributes: impl Iterator<Item = &'a Attribute>) -
         let flags = [
             (attribute.required, ", required"),
             (attribute.write_only, ", write-only"),
-            (
-                attribute.redo,
-                "; **changing it applies the resource again**",
-            ),
+            (attribute.redo, "; **changing it runs the resource again**"),
             (attribute.replace, "; **a change replaces the resource**"),
         ];
         let flags: String = flags
@@ -178,9 +175,9 @@ fn causes_page() -> String {
     for [id, meaning, proof, fix] in adit_doctor::Cause::ALL.iter().map(|cause| cause.describe()) {
         writeln!(page, "| `{id}` | {meaning} | {proof} | {fix} |").unwrap();
     }
-    page + "\n`adit doctor --target` names the first of these that fails: `aws-region`, `aws-credentials`, `aws-network`, `lookup-denied`, `target-ambiguous`,\n\
+    page + "\n`adit doctor --target` reports the first of these causes that it finds: `aws-region`, `aws-credentials`, `aws-network`, `lookup-denied`, `target-ambiguous`,\n\
             `instance-not-registered`, `instance-stopped`, `agent-offline`, `agent-too-old`, `session-denied`, `session-failed`.\n\
-            For a container it names these too: `ecs-not-found`, `ecs-no-task`, `ecs-platform-too-old`, `ecs-exec-off`,\n\
+            For a container, it can also report: `ecs-not-found`, `ecs-no-task`, `ecs-platform-too-old`, `ecs-exec-off`,\n\
             `ecs-read-only-root`, `ecs-agent-not-running`, `ecs-not-connected`.\n"
 }
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::date;
 use crate::profiles::Setting;
-use crate::{Dialect, files};
+use crate::{Dialect, files, windows};
 
 /// Long enough for a helper that sends its user to a browser.
 const TIMEOUT: Duration = Duration::from_mins(3);
@@ -59,7 +59,12 @@ impl Process {
     /// a URL is safe there. Where that fails, a line such as `~/bin/helper` still gets its shell.
     async fn output(&self) -> Result<Vec<u8>> {
         if self.dialect == Dialect::Cli {
-            let words = files::split_words(&self.line).unwrap_or_default();
+            let split = if cfg!(windows) {
+                windows::split_words
+            } else {
+                files::split_words
+            };
+            let words = split(&self.line).unwrap_or_default();
             match run(&words).await {
                 Err(error) if error.kind() == ErrorKind::TimedOut => return Err(error),
                 Err(error) if self.has_shell_syntax() => {
@@ -68,7 +73,12 @@ impl Process {
                 outcome => return outcome,
             }
         }
-        run(&["sh", "-c", &self.line]).await
+        let [shell, flag] = if cfg!(windows) {
+            ["cmd.exe", "/C"]
+        } else {
+            ["sh", "-c"]
+        };
+        run(&[shell, flag, &self.line]).await
     }
 
     fn has_shell_syntax(&self) -> bool {

@@ -1,8 +1,8 @@
 //! The fix that fits a log, where the cause's usual one would not.
 
 use super::subject::{Os, Subject, Surroundings};
-use crate::Cause;
 use crate::report::Role;
+use crate::{Cause, cures};
 
 /// Returns a fix for this program, this system and these words, if they call for one of their own.
 pub(super) fn fitting(
@@ -23,26 +23,39 @@ fn for_program(cause: Cause, subject: &Subject) -> Option<String> {
     let name = subject.name();
     let is_windows = subject.os == Some(Os::Windows);
     let is_own = subject.is_users_own();
-    // cmd names only what comes before a path's first slash.
-    let is_start_of_path = !subject.has_path() && !name.to_ascii_lowercase().contains(".exe");
     let is_nested = subject.role == Some(Role::NestedPlugin);
     Some(match cause {
-        Cause::WrongPlatform if is_windows && is_own && (subject.is_script() || is_start_of_path) => {
+        Cause::WrongPlatform if is_windows && is_own && subject.is_script() => {
             "Windows cannot start a script by itself. Name its interpreter, as in `program = [\"bash\", \"script.sh\"]` \
              or `interpreter = [\"bash\", \"-c\"]` with the bash of Git for Windows, or run Terraform in WSL."
                 .to_owned()
         }
         Cause::WrongPlatform if is_nested => "Take another version of the provider.".to_owned(),
         Cause::WrongPlatform if is_own => format!("Replace {file} by its build for this platform."),
+        Cause::WrongPlatform | Cause::TruncatedBinary if subject.is_installed_by_hand() => {
+            format!("Replace {file} by a whole copy of its build for this platform.")
+        }
         Cause::NotABinary if subject.is_script() => {
             "Start the script with a line such as #!/bin/sh, with no byte-order mark before it."
                 .to_owned()
+        }
+        Cause::ExecBitMissing if subject.is_in_module() => {
+            format!("Run `chmod +x {file}`. To last, that has to be done in the module's source, or the module must name an interpreter.")
+        }
+        Cause::ExecBitMissing if is_own && !subject.has_path() => {
+            format!("If {name} is in a directory on PATH, give it its execute bit with chmod +x.")
         }
         Cause::ExecBitMissing if is_own => {
             format!("Run `chmod +x {file}`, and keep that with `git update-index --chmod=+x`.")
         }
         Cause::NoexecMount if subject.is_unpacked() => {
             "Point TMPDIR at a file system that allows programs to run.".to_owned()
+        }
+        Cause::NoexecMount if subject.is_installed_by_hand() => {
+            "Move it to a file system that allows programs to run.".to_owned()
+        }
+        Cause::BlockedByPolicy if is_own && subject.os != Some(Os::Mac) => {
+            format!("Have {file} allowed in the policy or security software whose log names it.")
         }
         Cause::NoexecMount if is_own => {
             "Move it to another file system, or start a script through its interpreter.".to_owned()
@@ -51,7 +64,7 @@ fn for_program(cause: Cause, subject: &Subject) -> Option<String> {
             "Install the interpreter that the script's first line names, or name one that is there."
                 .to_owned()
         }
-        Cause::CommandMissing if is_windows && name.ends_with("sh") => {
+        Cause::CommandMissing if is_windows && name.ends_with("sh") && !subject.is_script() => {
             "Install Git for Windows, put its bash on PATH and name it without /bin/, or run Terraform in WSL."
                 .to_owned()
         }
@@ -66,6 +79,36 @@ fn for_program(cause: Cause, subject: &Subject) -> Option<String> {
         }
         Cause::LibraryMissing if name.contains(".so") || name.contains(".dylib") => {
             format!("Install the package that has {name}.")
+        }
+        _ => return None,
+    })
+}
+
+/// Returns how to tell a cause from others, where the usual way is one that only Linux has.
+pub(super) fn way_to_tell(cause: Cause, os: Option<Os>) -> Option<&'static str> {
+    Some(match (cause, os?) {
+        (Cause::BlockedByPolicy, Os::Windows) => {
+            "The antivirus's history or AppLocker's event log names the file."
+        }
+        (Cause::BlockedByPolicy, Os::Mac) => {
+            "`xattr FILE` lists com.apple.quarantine, or Console shows security software stopping it."
+        }
+        (Cause::NoexecMount, Os::Mac) => {
+            "Its mode is fine, and `mount` lists noexec for its volume."
+        }
+        (Cause::OutOfMemory, Os::Mac) => {
+            "Activity Monitor shows high memory pressure during the run."
+        }
+        (Cause::OutOfMemory, Os::Windows) => {
+            "Task Manager shows the committed memory at its limit during the run."
+        }
+        (Cause::CommandMissing, Os::Windows) => "`where.exe` does not find it.",
+        (Cause::WrongPlatform, Os::Windows) => "It is a script, or is not the windows_amd64 build.",
+        (Cause::NotABinary, Os::Windows) => {
+            "It is empty, or opens in an editor as a web page or text."
+        }
+        (Cause::TmpdirUnusable, Os::Windows) => {
+            "The folder that %TEMP% names is missing or cannot be written."
         }
         _ => return None,
     })
@@ -99,6 +142,12 @@ fn for_words(cause: Cause, message: &str, around: Surroundings<'_>) -> Option<&'
         }
         Cause::PlatformUnavailable if around.before.contains("hashicorp/template") => {
             "hashicorp/template is archived, and gets no new platforms. Use the templatefile() function."
+        }
+        Cause::LockMismatch if around.before.contains("terraform.local/adit/adit") => {
+            cures::FOR_OWN_CHECKSUM
+        }
+        Cause::StdoutNoise if says(&["usage: terraform", "usage: tofu"]) => {
+            "The provider's file is a copy of Terraform itself. Install the real provider in its place."
         }
         Cause::PackageMissing if around.all.contains("development overrides") => {
             "Build the provider into the directory that dev_overrides names, or remove that entry from the CLI configuration."

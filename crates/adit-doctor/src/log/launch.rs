@@ -198,7 +198,9 @@ pub(super) fn causes(
         (_, Reason::Unknown) => false,
         (Launcher::Shell, Reason::NotFound) => has_failed || message.contains("sh:"),
         (Launcher::Shell, Reason::Absent) => has_failed || message.contains("not found"),
-        (Launcher::Shell, Reason::NoSuchFile | Reason::Denied | Reason::NotPermitted) => has_failed,
+        (Launcher::Shell, Reason::NoSuchFile | Reason::Denied | Reason::NotPermitted) => {
+            has_failed || subject.is_script()
+        }
         _ => true,
     };
     // A rule of its own has each of these.

@@ -120,7 +120,10 @@ fn explain(
     let (reason, words) = error.unwrap_or((Reason::Unknown, String::new()));
     let message = format!("{}{words}", &found[0]);
     let file = found.name("file").map(|file| file.as_str());
-    let mut subject = Subject::new(file, around);
+    let script = file.filter(|_| message.contains("recognized"));
+    let script = script.and_then(|part| rules::script_starting_with(part, around.all));
+    let noted = found.name("gap").and_then(|_| noted_path(around.after));
+    let mut subject = Subject::new(script.or(file).or(noted), around);
     let (certainty, causes) = match &rule.sign {
         Sign::Proves(cause) => (Certainty::Proved, std::slice::from_ref(cause)),
         Sign::Suggests(causes) | Sign::Hints(causes) => (Certainty::Possible, *causes),
@@ -141,13 +144,19 @@ fn explain(
         causes.push(Cause::StartFailed);
     }
     let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    let evidence = format!("The log says \"{}\".", shorten(&message));
+    let quote = message
+        .strip_suffix(" This usually means")
+        .unwrap_or(&message);
+    let evidence = format!("The log says \"{}\".", shorten(quote));
     let finding = |cause| {
         let mut finding = if certainty == Certainty::Proved || cause == Cause::StartFailed {
             Finding::new(cause, &evidence)
         } else {
             Finding::guess(cause, &evidence)
         };
+        if finding.to_tell.is_some() {
+            finding.to_tell = fixes::way_to_tell(cause, subject.os).or(finding.to_tell);
+        }
         finding.file.clone_from(&subject.file);
         finding.program = subject.role.filter(|_| subject.file.is_some());
         match fixes::fitting(cause, &subject, &message, around) {
@@ -156,6 +165,17 @@ fn explain(
         }
     };
     Some(causes.into_iter().map(finding).collect())
+}
+
+/// Returns the path in the notes that go-plugin adds about a plugin that gave no handshake.
+fn noted_path(after: &str) -> Option<&str> {
+    let (between, notes) = after.split_once("Additional notes about plugin:")?;
+    let path = notes
+        .trim_start()
+        .strip_prefix("Path:")?
+        .split_whitespace()
+        .next();
+    path.filter(|_| !between.contains("plugin message:"))
 }
 
 /// Cuts the middle out of a long message, since the error comes after the path.

@@ -113,6 +113,11 @@ pub(super) const RULES: &[Rule] = &[
         r"(\^M|\r|\\r)['\x22’]?: (bad interpreter|No such file or directory|command not found|not found)",
         CrlfShebang,
     ),
+    // A terminal, or Terraform's prefix, breaks the line at the carriage return.
+    proves(
+        r"(env: ['‘]?[a-z0-9.]+|/bin/[a-z]+)\n([^\n]{0,200}-exec\): )?['’]?: (No such file or directory|bad interpreter)",
+        CrlfShebang,
+    ),
     launch(
         r"fork/exec (?<file>([a-z]:)?[^:\n]+(\n[^:\n]+)?): ",
         Launcher::Go,
@@ -120,6 +125,11 @@ pub(super) const RULES: &[Rule] = &[
     launch(r"exec: \x22(?<file>[^\x22\n]+)\x22: ", Launcher::Search),
     launch(
         r"exec: executable (?<file>[!-~]+) (?<reason>not found)",
+        Launcher::Search,
+    ),
+    // Terraform reads a provider for its checksum just before it starts it.
+    launch(
+        r"open (?<file>([a-z]:)?[^:\n]*terraform-provider-[!-9;-~]+\.exe): (?<reason>Access is denied|The process cannot access the file)",
         Launcher::Search,
     ),
     // A container's first process.
@@ -322,9 +332,14 @@ pub(super) const RULES: &[Rule] = &[
 
 /// Whether cmd was handed the path of a Unix script.
 fn is_unix_script(found: &Captures<'_>, around: &str) -> bool {
-    let start = format!("{}/", &found["file"]);
-    let is_script = |word: &str| word.contains(&start) && word.contains(".sh");
-    around.split_whitespace().any(is_script)
+    script_starting_with(&found["file"], around).is_some()
+}
+
+/// Returns the path of a Unix script in `around`, of which cmd has named only the first part.
+pub(super) fn script_starting_with<'a>(part: &str, around: &'a str) -> Option<&'a str> {
+    let start = format!("{part}/");
+    let mut words = around.split(|c: char| c.is_whitespace() || c == '\'' || c == '"');
+    words.find(|word| word.contains(&start) && word.contains(".sh"))
 }
 
 /// Whether what follows "plugin message:" came from the plugin, and is no handshake.

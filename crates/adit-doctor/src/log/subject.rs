@@ -18,7 +18,7 @@ static STARTER: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The signs of an operating system, in Terraform's paths and in go-plugin's notes.
 static PLATFORM: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)(?<linux>linux_(amd|arm|386))|(?<mac>darwin_(amd|arm)|MachO arch|dyld)|windows_(amd|arm|386)|\.exe(?-u:\b)|%PATH%|(?-u:\b)[a-z]:\\|Win32|operable\s+program";
+    let pattern = r"(?i)(?<linux>linux_(amd|arm|386))|(?<mac>darwin_(amd|arm)|MachO arch|dyld)|windows_(amd|arm|386)|\.exe(?-u:\b)|in\s+%PATH%|\.terraform\\[a-z]|(?-u:\b)[a-z]:\\|Win32|operable\s+program";
     Regex::new(pattern).expect("it is valid")
 });
 
@@ -97,6 +97,16 @@ impl Subject {
         self.role == Some(Role::NestedPlugin) && !self.is_in(&["/providers/"])
     }
 
+    /// Returns whether it is a provider that `terraform init` did not put there, and so will not replace.
+    pub fn is_installed_by_hand(&self) -> bool {
+        self.role == Some(Role::Provider) && self.is_in(&["/bin/", "terraform.d/plugins/"])
+    }
+
+    /// Returns whether it came with a module that `terraform init` downloaded.
+    pub fn is_in_module(&self) -> bool {
+        self.is_in(&[".terraform/modules/"])
+    }
+
     /// Returns whether `cause` can be the reason for this program, on this system.
     pub fn allows(&self, cause: Cause) -> bool {
         let is_linux = matches!(self.os, None | Some(Os::Linux));
@@ -106,7 +116,9 @@ impl Subject {
         match cause {
             Cause::LibcTooOld | Cause::SymbolMissing | Cause::LoaderStub => is_linux,
             Cause::LoaderMissing => is_linux || is_unix && self.is_users_own(),
-            Cause::CrlfShebang => is_unix && self.role != Some(Role::NestedPlugin),
+            Cause::CrlfShebang => {
+                is_unix && self.role != Some(Role::NestedPlugin) && !self.is_in(&["/registry."])
+            }
             Cause::ExecBitMissing => is_unix && is_installed,
             Cause::NotABinary => is_installed,
             Cause::TruncatedBinary | Cause::PackageMissing => is_installed && !self.is_users_own(),

@@ -218,6 +218,17 @@ package-missing | dev_overrides | Provider development overrides are in effect¶
 loader-missing | nested-plugin | fork/exec /tmp/12/boundary-plugin-kms-awskms-AbCdE: no such file or directory
 noexec-mount blocked-by-policy | Point TMPDIR | fork/exec /tmp/12/boundary-plugin-kms-awskms-AbCdE: permission denied
 wrong-platform | another version | fork/exec /tmp/py-terraform-provider123: exec format error
+exec-bit-missing noexec-mount blocked-by-policy | module's source | a.b (local-exec): /bin/sh: 1: .terraform/modules/m/run.sh: Permission denied
+crlf-shebang | "proved" | a.b (remote-exec): /usr/bin/env: python3¶a.b (remote-exec): : No such file or directory
+blocked-by-policy | AppLocker's event log names | failed to verify checksum: open .terraform\providers\a\terraform-provider-x_v1.exe: Access is denied
+blocked-by-policy | Have C: | Error running command 'x': fork/exec C:\a\pwsh.exe: Access is denied.
+wrong-platform command-missing | "file":"tools/a.sh" | Error running command 'tools/a.sh -x': exit status 1. Output: 'tools' is not recognized as an internal or external command,¶operable program
+wrong-platform not-a-binary | Replace /usr/bin | fork/exec /usr/bin/terraform-provider-x: exec format error
+loader-missing package-missing | provider | fork/exec .terraform/providers/registry.a.test/b/x/terraform-provider-x: no such file or directory
+stdout-noise | Terraform itself | Unrecognized remote plugin message: Usage: terraform [--version]
+library-missing truncated-binary socket-path-too-long tmpdir-unusable out-of-memory blocked-by-policy | "file":"/p/darwin_arm64/terraform-provider-x" | Unrecognized remote plugin message: ¶This usually means¶Additional notes about plugin:¶Path: /p/darwin_arm64/terraform-provider-x
+command-missing exec-bit-missing | command -v | External Program Lookup Failed¶searched based on the '%PATH%' environment variable
+lock-mismatch | the same release | the cached package for terraform.local/adit/adit 0.1.0 does not match any of the checksums
 start-failed | TF_LOG=debug | failed to instantiate provider "x" to obtain schema: the moon is full
 start-failed | input/output error | failed to instantiate provider "x": fork/exec /x/terraform-provider-x: input/output error
 start-failed | shorter directory | fork/exec C:\terraform-provider-x.exe: The directory name is invalid.

@@ -1,7 +1,6 @@
 //! Where an upload's bytes come from.
 
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use bytes::Bytes;
 use tokio::io::AsyncRead;
 
 use super::local::{hash, local_error, locally};
+use crate::os;
 
 /// The bytes of a file that is to be uploaded.
 #[derive(Clone)]
@@ -110,8 +110,6 @@ struct ReadAt(Arc<std::fs::File>, u64);
 
 impl Read for ReadAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .read_at(buffer, self.1)
-            .inspect(|count| self.1 += *count as u64)
+        os::files::read_at(&self.0, buffer, self.1).inspect(|count| self.1 += *count as u64)
     }
 }

@@ -1,6 +1,5 @@
 //! `cp` between this computer and an instance.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use adit_core::{Cause, Error, Result};
@@ -13,6 +12,7 @@ use super::{
     Change, Depth, Mode, Modes, Options, RemotePath, Report, Transfer, Verb, name, streams,
 };
 use crate::Host;
+use crate::os::files::{private_directory, to_bytes};
 
 /// How often a copy looks again at both sides when something has gone from under it.
 const MAX_RESTARTS: u32 = 2;
@@ -94,7 +94,7 @@ pub async fn receive(
         if streams::is_stream(destination) {
             return receive_stream(&run, sources, destination, options).await;
         }
-        let destination = Destination::new(destination.as_os_str().as_bytes());
+        let destination = Destination::new(&to_bytes(destination));
         let mut restarts = 0;
         loop {
             let listed = list_remotely(&run, sources, options).await?;
@@ -154,7 +154,7 @@ async fn list_locally(path: &Path, is_deep: bool, options: &Options) -> Result<O
     let root = path.to_owned();
     let exclude = options.exclude.clone();
     let entries = locally(move |stop| walk(&exclude, &root, is_deep, stop)).await?;
-    Source::new(path.as_os_str().as_bytes(), entries, options)
+    Source::new(&to_bytes(path), entries, options)
 }
 
 async fn list_remotely(
@@ -200,14 +200,9 @@ async fn receive_stream(
             stream.display()
         )));
     }
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let folder = tempfile::Builder::new()
-        .prefix("adit-cp-")
-        .permissions(private)
-        .tempdir()
-        .map_err(|error| local_error(&error))?;
+    let folder = private_directory("adit-cp-").map_err(|error| local_error(&error))?;
     let file = folder.path().join("file");
-    let destination = Destination::new(file.as_os_str().as_bytes());
+    let destination = Destination::new(&to_bytes(&file));
     let options = Options {
         modes: Modes::Given(Mode::Exactly(0o600)),
         dry_run: options.dry_run,
@@ -222,7 +217,7 @@ async fn receive_stream(
         report.bytes += one.bytes;
         report.changes.push(Change {
             verb: Verb::Send,
-            path: stream.as_os_str().as_bytes().to_vec(),
+            path: to_bytes(stream),
         });
     }
     Ok(report)

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -20,6 +19,7 @@ use super::workers::Worker;
 use super::{
     BLOCK, Content, Digest, Expected, FileOp, Packing, RemotePath, Step, name, write_locally,
 };
+use crate::os;
 use crate::posix::sums;
 
 /// After a piece that gzip did not shrink, so many travel plain, which spares the instance's processor.
@@ -189,9 +189,7 @@ struct WriteAt<'a>(&'a std::fs::File, u64);
 
 impl Write for WriteAt<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .write_at(bytes, self.1)
-            .inspect(|count| self.1 += *count as u64)
+        os::files::write_at(self.0, bytes, self.1).inspect(|count| self.1 += *count as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {

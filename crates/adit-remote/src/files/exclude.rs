@@ -1,11 +1,9 @@
 //! The patterns that keep paths out of a copy.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 
 use adit_core::{Error, Result};
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::{Entry, name};
 
@@ -108,7 +106,7 @@ impl Exclude {
     /// Returns, for each pattern that matches, whether it does so only from the top.
     fn hits(&self, path: &[u8], is_directory: bool) -> impl Iterator<Item = bool> {
         self.globs
-            .matches(OsStr::from_bytes(path))
+            .matches_candidate(&Candidate::from_bytes(path))
             .into_iter()
             .map(|index| self.limits[index])
             .filter(move |(only_directories, _)| is_directory || !only_directories)

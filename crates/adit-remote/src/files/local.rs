@@ -1,9 +1,6 @@
 //! Reading this computer's files.
 
-use std::ffi::OsStr;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use adit_core::{Error, Result};
@@ -12,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use walkdir::WalkDir;
 
 use super::{Entry, Exclude, Kind};
+use crate::os;
 
 /// A SHA-256.
 pub(crate) type Digest = [u8; 32];
@@ -66,7 +64,7 @@ pub(super) fn walk(
         stop.check()?;
         let path = found?.into_path();
         let relative = path.strip_prefix(root).map_err(io::Error::other)?;
-        let relative = relative.as_os_str().as_bytes();
+        let relative = &os::files::to_bytes(relative);
         let metadata = fs_err::symlink_metadata(&path)?;
         if metadata.is_dir() && exclude.matches(relative, true) {
             walker.skip_current_dir();
@@ -87,18 +85,13 @@ pub(super) fn entry(
     } else if metadata.is_dir() {
         Kind::Directory
     } else if metadata.is_symlink() {
-        Kind::Link(fs_err::read_link(path)?.as_os_str().as_bytes().to_vec())
+        Kind::Link(os::files::to_bytes(&fs_err::read_link(path)?))
     } else {
         Kind::Other
     };
     Ok(Entry {
         path: listed_as.to_vec(),
-        kind,
-        mode: metadata.mode() & 0o7777,
-        size: metadata.len(),
-        owner: metadata.uid(),
-        group: metadata.gid(),
-        modified: metadata.mtime(),
+        ..os::files::entry(path, kind, metadata)
     })
 }
 
@@ -107,7 +100,7 @@ pub(super) fn under(root: &Path, relative: &[u8]) -> PathBuf {
     if relative.is_empty() {
         root.to_owned()
     } else {
-        root.join(OsStr::from_bytes(relative))
+        root.join(os::files::from_bytes(relative))
     }
 }
 

@@ -23,12 +23,14 @@ mod plan;
 mod read;
 mod run;
 mod single;
+mod spelling;
 mod step;
 mod streams;
 mod survey;
 mod sync;
 mod transfer;
 mod upload;
+pub(crate) mod windows;
 mod workers;
 mod write_locally;
 

@@ -1,12 +1,11 @@
 //! Paths as bytes, in one form for both sides of a copy.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use adit_core::text;
 
 use super::digest;
+use crate::os;
 
 const PARTIAL_PREFIX: &str = ".adit-";
 const PARTIAL_SUFFIX: &str = ".part";
@@ -80,7 +79,7 @@ pub(super) fn is_partial(path: &[u8]) -> bool {
 
 /// Returns `path` as this computer's calls take it.
 pub(super) fn local(path: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(short(path)))
+    os::files::from_bytes(short(path))
 }
 
 /// Returns `path` as messages show it.

@@ -254,6 +254,7 @@ impl<'a> Planner<'a> {
     fn attributes(&self, entry: &Entry, old: Option<Old>, options: &Options) -> Attributes {
         let is_executable = entry.is_directory() || entry.is_executable();
         let mode = match (options.modes, old.map(|old| old.mode)) {
+            (_, Some(mode)) if self.survey.lacks_modes => mode,
             (Modes::Preserve, _) => entry.kept_mode(),
             (Modes::Given(Mode::Exactly(mode)), _) | (Modes::Given(Mode::IfNew(mode)), None) => {
                 mode

@@ -1,8 +1,8 @@
 //! The ends of a copy that are no regular files: stdin, stdout, devices and pipes.
 
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use adit_core::Result;
 use tempfile::SpooledData;
@@ -19,21 +19,17 @@ use crate::os;
 pub const STANDARD_STREAM: &str = "-";
 /// More input than this waits in a file without a name.
 const MAX_IN_MEMORY: usize = 8 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Returns whether a local path stands for this process's stdout, as `-` and /dev/stdout do.
 pub fn is_stdout(path: &Path) -> bool {
-    let is_same_file = || {
-        let found = path.metadata().ok()?;
-        let stdout = os::files::stdout().ok()?.metadata().ok()?;
-        Some((found.dev(), found.ino()) == (stdout.dev(), stdout.ino()))
-    };
-    path == STANDARD_STREAM || is_descriptor(path) && is_same_file() == Some(true)
+    let is_same_file = || os::files::is_same_file(path, &os::files::stdout()?);
+    path == STANDARD_STREAM || is_descriptor(path) && is_same_file().unwrap_or(false)
 }
 
 /// Returns whether a local path can only be read or written from start to end.
 pub(super) fn is_stream(path: &Path) -> bool {
-    let is_special = |found: std::fs::Metadata| !found.is_file() && !found.is_dir();
-    path == STANDARD_STREAM || is_descriptor(path) || path.metadata().is_ok_and(is_special)
+    path == STANDARD_STREAM || is_descriptor(path) || os::files::is_special(path)
 }
 
 /// Returns whether a path leads to an open descriptor, as /dev/stderr does. The file behind that must not be replaced.
@@ -44,7 +40,7 @@ fn is_descriptor(path: &Path) -> bool {
             folder == Path::new("/dev/fd") || folder.starts_with("/proc") && folder.ends_with("fd")
         })
     };
-    let path = name::normal(path.as_os_str().as_encoded_bytes());
+    let path = name::normal(&os::files::to_bytes(path));
     links_from(&path).any(is_listed)
 }
 
@@ -53,7 +49,7 @@ pub(super) async fn spool(path: &Path) -> Result<Source> {
     let owned = path.to_owned();
     let content = locally(move |_| {
         let mut input: Box<dyn Read> = if owned == Path::new(STANDARD_STREAM) {
-            Box::new(os::files::Blocking(io::stdin()))
+            Box::new(Blocking(io::stdin()))
         } else {
             Box::new(fs_err::File::open(&owned)?)
         };
@@ -71,7 +67,7 @@ pub(super) async fn spool(path: &Path) -> Result<Source> {
     entry.mode &= !os::files::user().umask;
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     entry.modified = now.as_secs().cast_signed();
-    let path = path.as_os_str().as_encoded_bytes();
+    let path = &os::files::to_bytes(path)[..];
     let is_stdin = path == STANDARD_STREAM.as_bytes();
     Ok(Source {
         path: path.to_vec(),
@@ -121,7 +117,7 @@ pub(super) async fn drain(file: &Path, stream: &Path) -> Result<()> {
                 options.write(true).append(stream.is_file()).open(&stream)?
             };
             let mut input = std::fs::File::open(&file)?;
-            io::copy(&mut input, &mut os::files::Blocking(&mut output))?;
+            io::copy(&mut input, &mut Blocking(&mut output))?;
             output.flush()
         };
         match write() {
@@ -130,4 +126,34 @@ pub(super) async fn drain(file: &Path, stream: &Path) -> Result<()> {
         }
     })
     .await
+}
+
+/// A stream that waits until it is ready, even if whoever shares it has made it non-blocking.
+struct Blocking<T>(T);
+
+fn when_ready(mut work: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match work() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                std::thread::sleep(RETRY_INTERVAL);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+impl<T: Read> Read for Blocking<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        when_ready(|| self.0.read(buffer))
+    }
+}
+
+impl<T: Write> Write for Blocking<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        when_ready(|| self.0.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 
 use adit_core::Result;
 
@@ -59,6 +58,8 @@ pub(crate) struct Survey {
     pub folders: HashMap<Vec<u8>, Folder>,
     /// One for each that was asked for. It is empty if there is nothing.
     pub listings: Vec<Vec<Entry>>,
+    /// Whether modes cannot be set there, so that none counts as wrong.
+    pub lacks_modes: bool,
 }
 
 /// Who works on the destination.
@@ -139,6 +140,7 @@ impl Questions {
     fn ask_locally(self, stop: &Stop) -> io::Result<Survey> {
         let mut survey = Survey {
             user: os::files::user(),
+            lacks_modes: cfg!(windows),
             ..Survey::default()
         };
         for (path, expect) in &self.paths {
@@ -194,7 +196,7 @@ pub(super) fn links_from(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     let follow = |link: &Vec<u8>| {
         let target = name::local(link).read_link().ok()?;
         let path = name::local(name::parent(link)).join(target);
-        Some(name::normal(path.as_os_str().as_bytes()))
+        Some(name::normal(&os::files::to_bytes(&path)))
     };
     std::iter::successors(Some(path.to_vec()), follow).take(MAX_LINKS_FOLLOWED)
 }
@@ -209,10 +211,10 @@ fn check_folder(survey: &mut Survey, path: &[u8]) -> io::Result<()> {
     }
     for found in folder.read_dir().into_iter().flatten().flatten() {
         let file_name = found.file_name();
-        if name::is_partial(file_name.as_bytes())
+        if name::is_partial(file_name.as_encoded_bytes())
             && let Ok(metadata) = found.metadata()
         {
-            let partial = name::join(path, file_name.as_bytes());
+            let partial = name::join(path, file_name.as_encoded_bytes());
             survey.add(entry(&found.path(), &partial, &metadata)?);
         }
     }

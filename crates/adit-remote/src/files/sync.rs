@@ -8,8 +8,10 @@ use super::compare::compare;
 use super::item::Delta;
 use super::plan::{Plan, Planner, Wanted, owner};
 use super::run::Run;
+use super::spelling;
 use super::survey::{Expect, Questions, Side};
 use super::{Change, Content, Depth, Entry, Kind, Options, Report, Survey, Verb, name, streams};
+use crate::Context;
 
 /// One of the things that the user has asked to copy.
 pub(super) struct Source {
@@ -90,11 +92,14 @@ impl Source {
 /// Makes the destination have the sources. As with `cp`, one that is a directory receives each under its name.
 pub(super) async fn sync(
     run: &Run<'_>,
-    sources: Vec<Source>,
+    mut sources: Vec<Source>,
     destination: &Destination,
     options: &Options,
 ) -> Result<Report> {
     let context = run.workers.host.context();
+    if run.side == Side::Local {
+        suit_this_computer(&mut sources, destination, context)?;
+    }
     let mut survey = questions(&sources, destination, options)
         .ask(run.side, &run.workers)
         .await?;
@@ -105,6 +110,13 @@ pub(super) async fn sync(
         return streams::pour(run, source, &destination.path, options).await;
     }
     let roots = roots(run, &sources, destination, &mut survey).await?;
+    if run.side == Side::Local && options.delete {
+        let directories = sources.iter().zip(&roots).filter(|it| it.0.is_directory());
+        for ((source, root), listing) in directories.zip(&mut survey.listings) {
+            let exists = |path: &[u8]| survey.found.contains_key(&name::join(root, path));
+            spelling::respell(listing, &source.entries, exists);
+        }
+    }
     let mut plan = plan(sources, &roots, destination, &survey, options)?;
     drop(survey);
     for path in &plan.left_out {
@@ -122,6 +134,37 @@ pub(super) async fn sync(
         run.carry_out(plan, owner(options).as_deref()).await?;
     }
     Ok(report)
+}
+
+/// Refuses names that this computer cannot write as they are, before any is used in a path. On
+/// Windows it leaves out links, which take a privilege to make.
+fn suit_this_computer(
+    sources: &mut [Source],
+    destination: &Destination,
+    context: &Context,
+) -> Result<()> {
+    let keeps_names = name::local(&destination.path).is_dir();
+    let relative = |source: &Source, entry: &Entry| {
+        name::join(if keeps_names { &source.name } else { b"" }, &entry.path)
+    };
+    if cfg!(windows) {
+        for source in sources.iter_mut() {
+            for link in (source.entries).extract_if(.., |it| matches!(it.kind, Kind::Link(_))) {
+                context.warn(&Error::failed(format!(
+                    "left out {}, which is a symbolic link",
+                    name::shown(&name::join(&source.path, &link.path))
+                )));
+            }
+            for entry in &source.entries {
+                spelling::check_for_windows(&relative(source, entry))?;
+            }
+        }
+    }
+    let paths = (sources.iter())
+        .flat_map(|source| source.entries.iter().map(|entry| relative(source, entry)));
+    spelling::check_apart(paths, |one, other| {
+        spelling::is_one_name_at(&destination.path, one, other)
+    })
 }
 
 /// Asks as if the destination were a directory. If it is none, there is nothing below it to ask about.

@@ -1,11 +1,8 @@
 //! Changing this computer's files, as `copy.sh` does on an instance.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use super::item::{Delta, File, Partial};
@@ -14,24 +11,22 @@ use super::run::MAX_FLUSHED_SINGLY;
 use super::{Action, Placement, name};
 use crate::os;
 
-const SETGID: u32 = 0o2000;
 /// How much of an old file is copied between two looks at whether to stop.
 const COPY_STRIDE: u64 = 64 << 20;
 
 /// Does one action.
 pub(super) fn apply(action: &Action, path: &[u8]) -> io::Result<()> {
     let path = name::local(path);
-    let set_mode = |mode| fs::set_permissions(path, Permissions::from_mode(mode));
+    let set_mode = |mode| os::files::set_mode(path, mode);
     let is_directory = || path.symlink_metadata().is_ok_and(|found| found.is_dir());
     let (verb, outcome) = match action {
-        Action::MakeDirectory(mode) => ("create", make_directory(path, *mode)),
+        Action::MakeDirectory(mode) => ("create", os::files::make_directory(path, *mode)),
         Action::Link(target) => {
-            let link = |()| std::os::unix::fs::symlink(OsStr::from_bytes(target), path);
+            let link = |()| os::files::make_link(target, path);
             ("create", remove_file(path).and_then(link))
         }
         Action::KeepOwner(user, group) => {
-            // Not every user may.
-            let _ = std::os::unix::fs::lchown(path, Some(*user), Some(*group));
+            os::files::try_set_owner(path, *user, *group);
             return Ok(());
         }
         Action::SetOwner(_) => ("set the owner of", Err(ErrorKind::Unsupported.into())),
@@ -61,10 +56,11 @@ pub(super) fn small_files(files: &[(File, Vec<u8>)]) -> io::Result<()> {
                     _ => create(name::local(path))?,
                 };
                 handle.write_all(content)?;
-                if files.len() <= MAX_FLUSHED_SINGLY {
+                let is_one_of_many = files.len() > MAX_FLUSHED_SINGLY;
+                let Some(device) = os::files::device(&handle).filter(|_| is_one_of_many) else {
                     return handle.sync_all();
-                }
-                if devices.insert(handle.metadata()?.dev()) {
+                };
+                if devices.insert(device) {
                     to_flush.push(handle);
                 }
                 Ok(())
@@ -92,7 +88,7 @@ pub(super) fn begin(file: &File, path: &[u8], stop: &Stop) -> io::Result<fs::Fil
     let open = || {
         let is_left = matches!(file.partial, Partial::Left(_));
         if is_left && file.placement != Placement::InPlace {
-            fs::set_permissions(path, Permissions::from_mode(0o600))?;
+            os::files::set_mode(path, 0o600)?;
         }
         let is_new = !is_left && file.placement != Placement::InPlace;
         let mut handle = if is_new {
@@ -122,8 +118,12 @@ pub(super) fn begin(file: &File, path: &[u8], stop: &Stop) -> io::Result<fs::Fil
 pub(super) fn finish(file: &File, path: &[u8], handle: &fs::File) -> io::Result<()> {
     let flush = || {
         // A copy that began at the same moment may have taken the name.
-        if name::local(path).metadata()?.ino() != handle.metadata()?.ino() {
+        if !os::files::is_same_file(name::local(path), handle)? {
             return Err(io::Error::other("another copy is writing it"));
+        }
+        // There a lock keeps even this process from reading the file by its name.
+        if cfg!(windows) {
+            let _ = handle.unlock();
         }
         handle.sync_all()
     };
@@ -159,7 +159,7 @@ fn overwrite(from: &Path, to: &Path) -> io::Result<()> {
     let mut handle = OpenOptions::new().write(true).truncate(true).open(to)?;
     io::copy(&mut source, &mut handle)?;
     handle.sync_all()?;
-    if handle.metadata()?.mode() != wanted.mode() {
+    if handle.metadata()?.permissions() != wanted.permissions() {
         handle.set_permissions(wanted.permissions())?;
     }
     // Only its owner may.
@@ -169,8 +169,8 @@ fn overwrite(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Makes an empty file that nobody else can read, in place of any that is there.
 fn create(path: &Path) -> io::Result<fs::File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create_new(true).mode(0o600);
+    let mut options = os::files::private_file();
+    options.read(true).write(true).create_new(true);
     match options.open(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             remove_file(path)?;
@@ -178,17 +178,6 @@ fn create(path: &Path) -> io::Result<fs::File> {
         }
         outcome => outcome,
     }
-}
-
-/// Makes a directory with exactly this mode, and any setgid bit that its parent passes on.
-fn make_directory(path: &Path, mode: u32) -> io::Result<()> {
-    DirBuilder::new().mode(mode).create(path)?;
-    let made = path.metadata()?.mode() & 0o7777;
-    let wanted = mode | made & SETGID;
-    if made == wanted {
-        return Ok(());
-    }
-    fs::set_permissions(path, Permissions::from_mode(wanted))
 }
 
 fn remove_file(path: &Path) -> io::Result<()> {

@@ -1,23 +1,25 @@
 //! The calls that differ between operating systems.
 
+#[cfg_attr(unix, path = "files/unix.rs")]
+#[cfg_attr(windows, path = "files/windows.rs")]
 pub(crate) mod files;
 pub(crate) mod peer;
+#[cfg(unix)]
 pub(crate) mod pty;
 
 use std::io;
 
-use tokio::net::TcpStream;
+use socket2::SockRef;
+use tokio::net::{TcpSocket, TcpStream};
 
 /// Undoes `set_zero_linger`, so that closing the stream delivers what it holds and is no reset.
 pub(crate) fn close_gently(stream: &TcpStream) {
-    let _ = rustix::net::sockopt::set_socket_linger(stream, None);
+    let _ = SockRef::from(stream).set_linger(None);
 }
 
-/// Returns whether the process or the system has run out of file descriptors.
-pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
-    use rustix::io::Errno;
-    matches!(
-        Errno::from_io_error(error),
-        Some(Errno::MFILE | Errno::NFILE)
-    )
+/// Lets a port be bound while connections of an earlier run linger on it.
+///
+/// Windows allows that anyway. There the option would also let a port that is in use be bound again.
+pub(crate) fn allow_rebinding(socket: &TcpSocket) -> io::Result<()> {
+    socket.set_reuseaddr(cfg!(unix))
 }

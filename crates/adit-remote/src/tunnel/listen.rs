@@ -58,7 +58,7 @@ impl Listen {
         };
         socket
             .and_then(|socket| {
-                socket.set_reuseaddr(true)?;
+                crate::os::allow_rebinding(&socket)?;
                 socket.bind(address)?;
                 socket.listen(BACKLOG)
             })
@@ -74,4 +74,20 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
         _ => {}
     }
     address
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_port_in_use_is_not_bound_again() {
+        let first = Listen::default().bind().await.unwrap();
+        let same = Listen {
+            port: first.local_addr().unwrap().port(),
+            ..Listen::default()
+        };
+        let error = same.bind().await.unwrap_err();
+        assert_eq!(error.cause(), Some(Cause::CannotListen));
+    }
 }

@@ -121,7 +121,7 @@ pub(crate) async fn relay_noting(
     opening: &mut Opening,
 ) -> Result<()> {
     let _ = stream.set_nodelay(true);
-    let ends = stream.peer_addr().ok().zip(stream.local_addr().ok());
+    let is_gone = peer::close_detector(stream);
     let (reader, writer) = stream.split();
     let Opening {
         first_bytes,
@@ -131,7 +131,6 @@ pub(crate) async fn relay_noting(
         first_bytes.extend(bytes.iter().take(8 - first_bytes.len()))
     });
     let writer = InspectWriter::new(writer, |_| *is_answered = true);
-    let is_gone = || ends.is_none_or(|(peer, local)| peer::has_closed(peer, local));
     if relay(pipe, reader, writer, is_gone, closing).await? == EndedBy::ThisSide {
         return Ok(());
     }

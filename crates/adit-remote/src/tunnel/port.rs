@@ -162,7 +162,7 @@ impl Shared {
         let (why, hint) = match owner {
             Owner::Trusted => return true,
             Owner::Other(user) => (
-                format!("it belongs to another user (uid {user})"),
+                format!("it belongs to another user ({user})"),
                 ANY_USER_HINT,
             ),
             Owner::Unknown if was_held_up => (

@@ -9,7 +9,7 @@ use adit_core::{Error, ErrorKind, Result};
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "AWS")]
 pub struct AwsArgs {
-    /// Use this profile, whatever keys the environment holds
+    /// Use this profile, even if the environment has AWS keys
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
 

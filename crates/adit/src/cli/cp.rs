@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,14 +29,14 @@ use crate::console::Console;
     reason = "the switches are independent"
 )]
 pub struct Args {
-    /// Local paths, - for stdin, or TARGET:PATH. A relative PATH starts in the user's home. DIRECTORY/. stands for a directory's content
+    /// Local paths, - for stdin, or [USER@]TARGET:PATH, where TARGET is an instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE. A relative PATH starts in the user's home. Write DIRECTORY/. to copy only a directory's contents
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<OsString>,
 
-    /// A path on the other side, or - for stdout. A directory receives each source under its own name
+    /// [USER@]TARGET:PATH for an upload; a local path, or - for stdout, for a download. If it is a directory, the sources are copied into it
     destination: OsString,
 
-    /// Copy directories and all that is in them
+    /// Copy directories recursively
     #[arg(short, long)]
     recursive: bool,
 
@@ -49,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
-    /// Remove from each copied directory what its source lacks, once all else has arrived
+    /// After copying, remove files from each destination directory that are not in its source
     #[arg(long, requires = "recursive")]
     delete: bool,
 
@@ -65,7 +64,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// The most sessions that a large copy uses
+    /// The maximum number of sessions for a large copy
     #[arg(long, value_name = "N", default_value_t = DEFAULT_SESSIONS, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=16))]
     sessions: usize,
 
@@ -228,7 +227,10 @@ async fn show_progress(transfer: &Transfer, console: &Console) -> Infallible {
 ///
 /// As for scp, a colon before any slash makes it remote. Three kinds of target hold a colon themselves.
 pub fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
-    let bytes = argument.as_bytes();
+    let bytes = argument.as_encoded_bytes();
+    if cfg!(windows) && is_windows_path(bytes) {
+        return Ok(None);
+    }
     let colon_from =
         |start: usize| Some(start + bytes[start..].iter().position(|&byte| byte == b':')?);
     let Some(first) = colon_from(0).filter(|colon| *colon > 0 && !bytes[..*colon].contains(&b'/'))
@@ -258,9 +260,28 @@ pub fn remote_side(argument: &OsStr) -> Result<Option<(Login, RemotePath)>> {
     )))
 }
 
+/// Returns whether an argument's first colon follows a drive's letter or a backslash.
+fn is_windows_path(argument: &[u8]) -> bool {
+    let start = argument
+        .split(|byte| *byte == b':')
+        .next()
+        .unwrap_or_default();
+    matches!(start, [letter] if letter.is_ascii_alphabetic()) || start.contains(&b'\\')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn on_windows_a_drive_is_no_target() {
+        for local in [r"C:\file", "c:/file", "D:file", r"\\?\C:\file", r".\web:a"] {
+            assert!(is_windows_path(local.as_bytes()), "{local}");
+        }
+        for remote in [r"web:a\b", "root@c:/file", "db:/file", "1:a"] {
+            assert!(!is_windows_path(remote.as_bytes()), "{remote}");
+        }
+    }
 
     #[test]
     fn the_target_ends_at_the_right_colon() {

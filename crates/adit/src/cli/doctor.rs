@@ -23,15 +23,15 @@ pub struct Args {
     #[arg(long, value_name = "DIR|TAR")]
     root: Option<PathBuf>,
 
-    /// Explain this output, or stdin for -. With a PATH too, the files there confirm or rule out its guesses
+    /// Explain the errors in this log, or in stdin for -. If you also give a PATH, check the possible causes against the files there
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
 
-    /// Find what a running Terraform is waiting for. With a PATH, only one that works there
+    /// Find what a running Terraform is waiting for. With a PATH, check only a Terraform that is running in that directory
     #[arg(long, conflicts_with_all = ["root", "log", "fix"])]
     hang: bool,
 
-    /// Check each step that is needed to reach this instance or container
+    /// Check each step that is needed to reach this instance or container: an instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE
     #[arg(long, value_parser = super::parse::<Target>, conflicts_with_all = ["path", "root", "log", "hang", "fix"])]
     target: Option<Target>,
 

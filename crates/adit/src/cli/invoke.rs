@@ -13,7 +13,7 @@ use crate::os::signals::StopSignals;
 /// Call a Lambda function at most once, and print its result
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name or an ARN
+    /// The function's name or ARN
     function: String,
 
     /// A version or an alias
@@ -28,11 +28,11 @@ pub struct Args {
     #[arg(long, value_name = "JSON", conflicts_with = "payload_file")]
     payload: Option<String>,
 
-    /// Replace PLACEHOLDER in the payload by the variable NAME. Repeatable
+    /// Replace PLACEHOLDER in the payload with the value of the environment variable NAME. Repeatable
     #[arg(long, value_name = "PLACEHOLDER=NAME", value_parser = super::key_value)]
     secret_env: Vec<(String, String)>,
 
-    /// How long to wait for the function to be ready, and again for its reply [default: 5m, and its own timeout]
+    /// How long to wait for the function to be ready, and again for its reply [default: 5m to be ready, and the function's timeout plus 30s for the reply]
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     timeout: Option<Duration>,
 
@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     ledger: Option<String>,
 
-    /// A part of the ledger's key: another value allows another call. Repeatable
+    /// A value that identifies the call in the ledger. Change it to allow another call. Repeatable
     #[arg(long = "trigger", visible_alias = "triggers", value_name = "NAME=VALUE", value_parser = super::key_value, requires = "ledger")]
     triggers: Vec<(String, String)>,
 

@@ -10,10 +10,10 @@ use super::aws_args::AwsArgs;
 use super::exit::Exit;
 use crate::console::{Console, table};
 
-/// List the instances that Systems Manager knows, or the containers of ECS
+/// List the instances that are registered with Systems Manager, or ECS containers
 #[derive(clap::Args)]
 pub struct Args {
-    /// List only those that match this id, Name tag, tag:KEY=VALUE, address, asg:NAME or ecs:CLUSTER/SERVICE
+    /// List only those that match this instance id, Name tag, tag:KEY=VALUE, private address, asg:NAME or ecs:CLUSTER/SERVICE
     #[arg(value_parser = super::parse::<Target>)]
     target: Option<Target>,
 

@@ -32,7 +32,7 @@ pub use self::cp::remote_side;
 use self::exit::{Codes, Exit};
 use crate::console::Console;
 
-const TARGETS: &str = "A TARGET is an id (i-…, mi-…), a Name tag, tag:Key=Value[,tag:Key=Value], a private address, asg:NAME or ecs:CLUSTER/SERVICE[/CONTAINER]. Where commands run, USER@ may stand in front.";
+const TARGETS: &str = "A TARGET is an id (i-…, mi-…), a Name tag, tag:Key=Value[,tag:Key=Value], a private address, asg:NAME or ecs:CLUSTER/SERVICE[/CONTAINER]. To run commands or copy files as another user, write USER@TARGET.";
 
 /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, safe password
 /// changes, and a doctor for Terraform plugins.

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(default_value_t = 22)]
     port: u16,
 
-    /// Answer SSH here, for an instance that has no sshd. Commands run as the user that ssh names
+    /// Act as the SSH server, for an instance that has no sshd. Commands run as the ssh login user
     #[arg(long)]
     no_sshd: bool,
 

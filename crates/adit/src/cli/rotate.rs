@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = super::duration, conflicts_with_all = ["password_stdin", "password_env", "check", "finish"])]
     rotate_after: Option<Duration>,
 
-    /// Send the password although the secret already holds it
+    /// Send the password to the server even if the secret already holds it
     #[arg(long, conflicts_with_all = ["check", "finish"])]
     force: bool,
 
@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", default_value = DEFAULT_PLACEHOLDER)]
     placeholder: String,
 
-    /// Log in over TLS through this instance, or `direct`, which is the default with --strategy and --check
+    /// Log in to the server over TLS through this instance: an instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE. Use `direct` to connect without one, which is the default with --strategy and --check
     #[arg(long, visible_alias = "verify-via", value_name = "TARGET")]
     via: Option<String>,
 
@@ -84,7 +84,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(multiple = false)]
 struct TargetArgs {
-    /// An RDS instance. Without any of these four, the secret names the database
+    /// The RDS instance. If you name no instance, cluster or cache, adit reads the database's identifier from the secret
     #[arg(long, value_name = "ID")]
     rds_instance: Option<String>,
 
@@ -120,11 +120,11 @@ struct PasswordArgs {
     #[arg(long)]
     generate: bool,
 
-    /// Only finish a rotation that was abandoned
+    /// Finish an interrupted rotation, and do not start a new one
     #[arg(long)]
     finish: bool,
 
-    /// Log in with the secret and change nothing. Exits with 0 if the server accepts it, 1 if not, and 3 if that cannot be told
+    /// Log in with the secret and change nothing. Exits with 0 if the server accepts it, 1 if not, and 3 if adit cannot tell
     #[arg(long)]
     check: bool,
 }

@@ -12,18 +12,18 @@ use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
 use crate::console::{Console, table};
 
-/// Try commands, copies, a tunnel and a resume on one instance, and print a report that is safe to share
+/// Test commands, copies, a tunnel and reconnection on one instance, and print a report that is safe to share
 #[derive(clap::Args)]
 pub struct Args {
     /// An instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE, with an optional USER@
     #[arg(value_parser = super::parse::<Login>)]
     target: Login,
 
-    /// Also measure start times, throughput, and the largest payload that the service takes in bulk
+    /// Also measure start times, throughput, and the largest message size that AWS accepts for uploads
     #[arg(long)]
     measure: bool,
 
-    /// A port of the instance that must greet first, as sshd does. Without it, port 22 may also refuse
+    /// Test the tunnel on this port, whose server must send a greeting as sshd does. Without it, adit tries port 22 and also accepts a refused connection
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
 

@@ -18,7 +18,7 @@ pub struct SessionArgs {
     #[arg(long, value_name = "DURATION", value_parser = super::duration, default_value = "0s")]
     pub wait: Duration,
 
-    /// Sent with StartSession, for auditors [default: ADIT_REASON]
+    /// A reason to record in CloudTrail for each session [default: ADIT_REASON]
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 
@@ -26,7 +26,7 @@ pub struct SessionArgs {
     #[arg(long, value_name = "NAME")]
     command_document: Option<String>,
 
-    /// Upload in payloads of this size. More than 1024 is unproven on AWS: see what `adit selftest --measure` reports [default: ADIT_FRAME_SIZE, or 1024]
+    /// Upload in messages of this size. Sizes above 1024 are untested on AWS, so check with `adit selftest --measure` first [default: ADIT_FRAME_SIZE, or 1024]
     #[arg(long, value_name = "BYTES")]
     frame_size: Option<usize>,
 

@@ -12,10 +12,10 @@ use super::session_args::{OnSignal, SessionArgs};
 use crate::console::terminal::{self, Manner};
 use crate::console::{Console, table};
 
-/// Open a shell on an instance. Enter, then ~. disconnects
+/// Open a shell on an instance. To disconnect, press Enter and type `~.`
 #[derive(clap::Args)]
 pub struct Args {
-    /// An instance id, a Name tag, tag:KEY=VALUE or ecs:CLUSTER/SERVICE, with an optional USER@. Without one, choose from a list
+    /// An instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE, with an optional USER@. Without one, choose from a list
     #[arg(value_parser = super::parse::<Login>)]
     target: Option<Login>,
 
@@ -75,7 +75,7 @@ async fn pick(account: &Account) -> Result<InstanceId> {
         ));
     }
     let table = table(&instances.iter().map(super::ls::row).collect::<Vec<_>>());
-    let _restore = terminal::Saved::now();
+    let _restore = crate::os::terminal::Saved::now();
     let chosen = tokio::task::spawn_blocking(move || {
         inquire::Select::new("Instance:", table.lines().collect())
             .raw_prompt()

@@ -9,14 +9,17 @@ use super::aws_args::AwsArgs;
 use super::exit::Exit;
 use crate::console::Console;
 
-/// Print the lines for ~/.ssh/config with which ssh, scp, sftp, rsync, git and Ansible reach instances
+/// ssh's name for the host, as one word.
+const HOST: &str = if cfg!(windows) { "\"%h\"" } else { "'%h'" };
+
+/// Print ~/.ssh/config settings that let ssh, scp, sftp, rsync, git and Ansible connect to instances
 #[derive(clap::Args)]
 pub struct Args {
-    /// The host names that go through adit. Each is taken as a target, such as a Name tag
+    /// Host patterns to connect to through adit. A matching host name is used as the target, such as an instance id or a Name tag
     #[arg(value_name = "PATTERN", default_values = ["i-*", "mi-*"])]
     patterns: Vec<String>,
 
-    /// Go to the instance's own sshd, with its users and keys
+    /// Connect to the instance's own sshd, with its users and keys
     #[arg(long)]
     sshd: bool,
 
@@ -37,7 +40,7 @@ impl Args {
                     .hint("Use letters, digits, - _ . : and the wildcards * and ?."),
             );
         }
-        let mut command = vec![word(&program()?)?, "proxy '%h'".to_owned()];
+        let mut command = vec![word(&program()?)?, format!("proxy {HOST}")];
         command.push(if self.sshd { "%p" } else { "--no-sshd" }.to_owned());
         for (flag, value) in self.aws.flags() {
             command.push(format!("{flag}={}", word(value)?));
@@ -68,15 +71,37 @@ fn program() -> Result<String> {
     } else {
         called.to_owned()
     };
-    Ok(path.to_string_lossy().into_owned())
+    Ok(path.to_string_lossy().replace(path::MAIN_SEPARATOR, "/"))
 }
 
 /// Returns `text` as one word, for ssh's own expansion and then for the shell.
 fn word(text: &str) -> Result<String> {
-    let quoted = shlex::try_quote(text)
-        .ok()
-        .filter(|_| !text.contains(char::is_control));
+    let quoted = if cfg!(windows) {
+        windows_word(text)
+    } else {
+        shlex::try_quote(text).ok().map(String::from)
+    };
     let quoted = quoted
+        .filter(|_| !text.contains(char::is_control))
         .ok_or_else(|| Error::usage(format!("{text:?} cannot stand in an ssh configuration")))?;
     Ok(quoted.replace('%', "%%"))
+}
+
+/// Quotes for both of Windows's ssh programs: its own, which uses no shell, and Git's, which uses sh.
+fn windows_word(text: &str) -> Option<String> {
+    (!text.contains(['"', '$', '`', '\\'])).then(|| format!("\"{text}\""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_for_windows_means_the_same_with_and_without_a_shell() {
+        let quoted = windows_word("C:/Program Files/o'adit.exe").unwrap();
+        assert_eq!(quoted, "\"C:/Program Files/o'adit.exe\"");
+        for refused in ["a\"b", "$HOME", "`id`", "a\\"] {
+            assert_eq!(windows_word(refused), None);
+        }
+    }
 }

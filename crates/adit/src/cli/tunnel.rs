@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
-use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use adit_remote::tunnel::{Port, reachable};
 use adit_remote::{Proxy, Route, Target, Wait};
 use adit_ssm::Account;
 use futures_util::future::try_join_all;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::json;
 
 use super::exit::Exit;
@@ -22,7 +20,8 @@ use super::session_args::SessionArgs;
 use crate::console::Console;
 use crate::detach::{self, Life, Listening, Order, Ports};
 use crate::os;
-use crate::os::signals::{Stop, StopSignals};
+use crate::os::children::{Child, KILL_COMMAND};
+use crate::os::signals::StopSignals;
 
 const OUTSIDE_THE_PROXY: &str = "The command gets it as ALL_PROXY. AWS's SDKs, the aws CLI and adit take a proxy \
                                  from HTTPS_PROXY instead, so calls to AWS stay outside it.";
@@ -32,12 +31,12 @@ const OUTSIDE_THE_PROXY: &str = "The command gets it as ALL_PROXY. AWS's SDKs, t
 #[command(group = clap::ArgGroup::new("ports").required(true).multiple(true))]
 #[expect(clippy::struct_excessive_bools, reason = "the flags are independent")]
 pub struct Args {
-    /// The instance to go through: an id, a Name tag or tag:KEY=VALUE. If every -L names a DESTINATION, adit can choose one in its VPC
+    /// The instance to go through: an instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE. If every -L names a DESTINATION, adit can choose one in its VPC
     #[arg(value_parser = super::parse::<Target>)]
     target: Option<Target>,
 
     /// [[BIND:]PORT:][HOST:]REMOTE_PORT, or [[BIND:]PORT:]DESTINATION with rds:NAME, elasticache:NAME or eks:NAME.
-    /// Without PORT, or with 0, a free one is taken. Repeatable
+    /// Without PORT, or with 0, adit picks a free port. Repeatable
     #[arg(short = 'L', value_name = "FORWARD", group = "ports", value_parser = super::parse::<ForwardSpec>)]
     forwards: Vec<ForwardSpec>,
 
@@ -57,7 +56,7 @@ pub struct Args {
     #[arg(long)]
     any_user: bool,
 
-    /// Sessions to start with for each forward. More are added under load, up to 16
+    /// How many sessions to open at first for each -L. More are added under load, up to 16
     #[arg(long, value_name = "N", default_value_t = 1)]
     sessions: usize,
 
@@ -65,7 +64,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with = "proxy")]
     document: Option<String>,
 
-    /// Return once the tunnel works, and leave it running until the Terraform or OpenTofu above it ends
+    /// Return once the tunnel works, and leave it running until the Terraform or OpenTofu process that started it exits
     #[arg(long, conflicts_with = "command")]
     detach: bool,
 
@@ -77,7 +76,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Run this, then close the tunnel. ADIT_HOST and ADIT_PORT hold the first port, and ALL_PROXY the proxy
+    /// Run this command, then close the tunnel. It gets the first local address in ADIT_HOST and ADIT_PORT, and the proxy's URL in ALL_PROXY
     #[arg(last = true)]
     command: Vec<OsString>,
 
@@ -171,7 +170,8 @@ impl Args {
     }
 
     async fn run_detached(&self, account: &Account, console: &Console) -> Result<Exit> {
-        let life = detach::terraform_above().map_or(Life::UntilIdle(self.idle), Life::With);
+        let life = detach::terraform_above()
+            .map_or(Life::UntilIdle(self.idle), |core| Life::With(core.id));
         let ports = self.ports(account).await?;
         let order = Order {
             ports: ports.clone(),
@@ -182,7 +182,7 @@ impl Args {
         self.announce(&ports, &running.listening, Some(running.pid), console)?;
         if let Life::UntilIdle(limit) = life {
             console.note(format!(
-                "It ends after {} without a connection, or with: kill {}",
+                "It ends after {} without a connection, or with: {KILL_COMMAND} {}",
                 duration::format(limit),
                 running.pid
             ));
@@ -290,40 +290,18 @@ impl Args {
 }
 
 /// Runs the user's command, and passes signals on to it.
-///
-/// The command gets each signal exactly once, since Terraform takes a second Ctrl-C as an order to
-/// drop its work. A terminal signals it directly. Without one it has its own group, and adit does.
 pub(super) async fn run_child(
-    mut command: tokio::process::Command,
+    command: tokio::process::Command,
     signals: &mut StopSignals,
 ) -> io::Result<Exit> {
-    let has_terminal = std::fs::File::open("/dev/tty").is_ok();
-    if !has_terminal {
-        command.process_group(0);
-    }
-    os::end_with_this_process(&mut command);
-    let mut child = command.spawn()?;
+    let mut child = Child::spawn(command)?;
     os::allow_many_connections();
-    let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     loop {
-        let signal = tokio::select! {
-            status = child.wait() => {
-                let code = status.map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?;
-                return Ok(Exit::Code(code.and_then(|code| code.try_into().ok()).unwrap_or(255)));
+        tokio::select! {
+            code = child.wait() => {
+                return Ok(Exit::Code(code?.and_then(|code| code.try_into().ok()).unwrap_or(255)));
             }
-            stop = signals.next() => match stop {
-                Stop::Interrupt if has_terminal => continue,
-                Stop::Interrupt => Signal::INT,
-                Stop::Terminate => Signal::TERM,
-                Stop::Hangup => Signal::HUP,
-            },
-        };
-        let _ = id.map(|id| {
-            if has_terminal {
-                kill_process(id, signal)
-            } else {
-                kill_process_group(id, signal)
-            }
-        });
+            stop = signals.next() => child.pass_on(stop),
+        }
     }
 }

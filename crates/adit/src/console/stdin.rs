@@ -3,10 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::time::Duration;
 
 use adit_core::{Error, Result, text};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::streams::Stdin;
 
@@ -38,11 +36,4 @@ fn read_within(path: &Path, what: &str, limit: usize) -> Result<Option<Vec<u8>>>
 pub fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
     let bytes = read_within(path, what, 2 * limit + 2)?.ok_or_else(|| too_large(what, limit))?;
     Ok(text::decode(&bytes, what)?.into_owned())
-}
-
-/// Waits for stdin to have input or to end, and returns `false` if it does neither within `limit`.
-pub fn is_ready_within(limit: Duration) -> bool {
-    let stdin = io::stdin();
-    let limit = Timespec::try_from(limit).ok();
-    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], limit.as_ref()) != Ok(0)
 }

@@ -1,21 +1,17 @@
-//! This process's three streams, whatever state it was given them in.
-//!
-//! Another program that shares a pipe or terminal may have made it non-blocking. The standard
-//! library takes "not now" for an error, where these wait.
+//! This process's three streams, for blocking and for async code.
 
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::StreamReader;
+
+use crate::os;
 
 const READ_SIZE: usize = 64 << 10;
 
@@ -24,10 +20,7 @@ pub struct Stdin;
 
 impl Read for Stdin {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let stdin = rustix::stdio::stdin();
-        patiently(stdin, PollFlags::IN, || {
-            rustix::io::read(stdin, &mut *buffer)
-        })
+        os::streams::read(buffer)
     }
 }
 
@@ -42,33 +35,11 @@ impl Write for Output {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         static TURNS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
         let _turn = TURNS[*self as usize].lock();
-        let stream = match self {
-            Self::Stdout => rustix::stdio::stdout(),
-            Self::Stderr => rustix::stdio::stderr(),
-        };
-        let mut rest = data;
-        while !rest.is_empty() {
-            rest = &rest[patiently(stream, PollFlags::OUT, || rustix::io::write(stream, rest))?..];
-        }
-        Ok(data.len())
+        os::streams::write_all(*self, data).map(|()| data.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-fn patiently(
-    stream: BorrowedFd<'_>,
-    ready: PollFlags,
-    mut attempt: impl FnMut() -> Result<usize, Errno>,
-) -> io::Result<usize> {
-    loop {
-        match attempt() {
-            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&stream, ready)], None)),
-            Err(Errno::INTR) => {}
-            outcome => return Ok(outcome?),
-        }
     }
 }
 

@@ -6,11 +6,10 @@ use std::io::{self, IsTerminal};
 use adit_core::{Error, ErrorKind, Result};
 use adit_remote::transport::{Process, ProcessEvent, ProcessInput};
 use bytes::Bytes;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::streams;
+use crate::os::terminal::{self, Resizes, Saved};
 
 /// What the official plugin reports where there is no terminal.
 const PRETEND_SIZE: (u16, u16) = (300, 100);
@@ -90,20 +89,17 @@ async fn show(stream: &mut (impl AsyncWrite + Unpin), data: &[u8]) -> io::Result
 
 /// Returns the columns and rows of this terminal.
 pub fn size() -> (u16, u16) {
-    let size = tcgetwinsize(io::stdout())
-        .or_else(|_| tcgetwinsize(io::stdin()))
-        .ok()
-        .filter(|size| size.ws_col > 0);
-    size.map_or(PRETEND_SIZE, |size| (size.ws_col, size.ws_row))
+    let size = terminal::size().filter(|(columns, _)| *columns > 0);
+    size.unwrap_or(PRETEND_SIZE)
 }
 
 async fn follow_size(input: &dyn ProcessInput) -> Result<Infallible> {
-    let mut changes = signal(SignalKind::window_change())
+    let mut changes = Resizes::listen()
         .map_err(|error| Error::caused("cannot follow the window's size", &error))?;
     loop {
         let (columns, rows) = size();
         input.resize(columns, rows).await;
-        changes.recv().await;
+        changes.next().await;
     }
 }
 
@@ -130,27 +126,5 @@ async fn pass_keys(input: &dyn ProcessInput, manner: Manner) {
             input.send(Bytes::from_static(b"\x04")).await;
         }
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    }
-}
-
-/// The terminal's settings, which dropping this puts back.
-pub struct Saved(Termios);
-
-impl Saved {
-    /// Saves them, if stdin is a terminal.
-    pub fn now() -> Option<Self> {
-        tcgetattr(io::stdin()).ok().map(Self)
-    }
-
-    fn make_raw(&self) {
-        let mut raw = self.0.clone();
-        raw.make_raw();
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &raw);
-    }
-}
-
-impl Drop for Saved {
-    fn drop(&mut self) {
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -17,12 +17,12 @@ use super::{Briefing, Life, News, Running};
 use crate::os;
 use crate::os::signals::StopSignals;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// Windows can only list all processes at once, which takes far longer than asking for one.
+const CHECK_INTERVAL: Duration = Duration::from_millis(if cfg!(windows) { 500 } else { 50 });
 
 /// Runs the detached process.
 pub fn main() -> ExitCode {
-    // Out of the terminal's reach: after a Ctrl-C, Terraform still needs the tunnel to finish up.
-    let _ = rustix::process::setsid();
+    os::children::leave_terminal();
     os::allow_many_connections();
     match crate::runtime::block_on(run()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -62,7 +62,7 @@ async fn run() -> Result<()> {
         let claim = claim.and_then(|path| hold(&path, &running));
         tell(&News::Ready(running));
         while match order.life {
-            Life::With(owner) => os::is_running(owner),
+            Life::With(owner) => os::process::is_running(owner),
             Life::UntilIdle(limit) => ports.iter().any(|port| port.idle_time() < limit),
         } {
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -87,8 +87,9 @@ fn hold(path: &Path, running: &Running) -> Option<NamedTempFile> {
         .rand_bytes(0)
         .tempfile_in(path.parent()?)
         .ok()?;
-    file.as_file().try_lock().ok()?;
-    serde_json::to_writer(&file, running).ok().map(|()| file)
+    serde_json::to_writer(&file, running).ok()?;
+    // On Windows an exclusive lock would keep others from reading it.
+    file.as_file().lock_shared().ok().map(|()| file)
 }
 
 struct Parent;

@@ -5,19 +5,20 @@ pub mod child;
 mod ports;
 
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use adit_aws::Handover;
 use adit_core::{Error, Reporter, Result};
+use adit_doctor::is_terraform;
 use adit_ssm::{Account, Settings};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 pub use self::ports::{Listening, Ports};
 use crate::os;
+use crate::os::process::Process;
 
 /// The argument that makes this program the detached process.
 pub const ARGUMENT: &str = "--serve-detached-tunnel";
@@ -35,7 +36,7 @@ pub struct Order {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Life {
     /// As long as this process.
-    With(i32),
+    With(u32),
     UntilIdle(Duration),
 }
 
@@ -65,20 +66,9 @@ enum News {
     Failed(Error),
 }
 
-/// Returns the id of the nearest Terraform or OpenTofu above this process.
-pub fn terraform_above() -> Option<i32> {
-    let is_core = |name: &str| {
-        name.starts_with("tofu")
-            || name.starts_with("terraform") && !name.starts_with("terraform-provi")
-    };
-    let mut id = rustix::process::getppid()?.as_raw_nonzero().get();
-    loop {
-        let process = os::process(id)?;
-        if is_core(&process.name) || os::program_name(id).is_some_and(|name| is_core(&name)) {
-            return Some(id);
-        }
-        id = process.parent;
-    }
+/// Returns the nearest Terraform or OpenTofu above this process.
+pub fn terraform_above() -> Option<Process> {
+    os::process::ancestors().find(|process| process.names.iter().any(|name| is_terraform(name)))
 }
 
 /// Starts the detached process, and returns once its tunnels work.
@@ -99,11 +89,10 @@ pub async fn start(account: &Account, order: Order, reporter: &dyn Reporter) -> 
     };
     let briefing = serde_json::to_vec(&briefing).map_err(|error| failed(&error))?;
 
-    os::keep_descriptors_from_children();
     let program = std::env::current_exe().map_err(|error| failed(&error))?;
     let mut command = tokio::process::Command::new(program);
+    os::children::detach(&mut command);
     command
-        .arg0("adit")
         .arg(ARGUMENT)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -148,9 +137,9 @@ fn claim_path(account: &Account, order: &Order) -> Option<PathBuf> {
 fn already_running(claim: &PathBuf) -> Option<Running> {
     let is_own = claim
         .symlink_metadata()
-        .is_ok_and(|found| found.is_file() && found.uid() == rustix::process::geteuid().as_raw());
+        .is_ok_and(|found| found.is_file() && os::files::is_own(&found));
     let file = File::open(claim)
         .ok()
-        .filter(|file| is_own && file.try_lock_shared().is_err())?;
+        .filter(|file| is_own && file.try_lock().is_err())?;
     serde_json::from_reader(file).ok()
 }

@@ -1,30 +1,19 @@
 //! The signals that ask a command to stop.
 
 use adit_core::{Error, Result};
-use futures_util::future::OptionFuture;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// SIGINT, SIGTERM and SIGHUP. From its creation on, they no longer end the process by themselves.
-pub struct StopSignals {
-    interrupt: Signal,
-    terminate: Signal,
-    /// `None` where it was ignored from the start, as under `nohup`.
-    hangup: Option<Signal>,
-}
+use super::system::signals::Signals;
+
+/// SIGINT, SIGTERM and SIGHUP, or the console's events that stand for them. From its creation on,
+/// they no longer end the process by themselves.
+pub struct StopSignals(Signals);
 
 impl StopSignals {
     /// Starts to catch them.
     pub fn listen() -> Result<Self> {
-        let listen =
-            |kind| signal(kind).map_err(|error| Error::caused("cannot handle signals", &error));
-        Ok(Self {
-            interrupt: listen(SignalKind::interrupt())?,
-            terminate: listen(SignalKind::terminate())?,
-            hangup: (!is_hangup_ignored())
-                .then(|| listen(SignalKind::hangup()))
-                .transpose()?,
-        })
+        let signals = Signals::listen().map(Self);
+        signals.map_err(|error| Error::caused("cannot handle signals", &error))
     }
 
     /// Returns a token that the first of them cancels.
@@ -40,21 +29,7 @@ impl StopSignals {
 
     /// Waits for one of them.
     pub async fn next(&mut self) -> Stop {
-        tokio::select! {
-            _ = self.interrupt.recv() => Stop::Interrupt,
-            _ = self.terminate.recv() => Stop::Terminate,
-            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => Stop::Hangup,
-        }
-    }
-}
-
-#[expect(unsafe_code, reason = "only C can ask what a signal does")]
-fn is_hangup_ignored() -> bool {
-    // SAFETY: all zeroes are a valid sigaction, and with no new action the call only fills that in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
+        self.0.next().await
     }
 }
 

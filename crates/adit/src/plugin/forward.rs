@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use adit_core::{Cause, Error, Reporter, Result};
-use adit_remote::relay::relay;
 use adit_remote::transport::Pipe;
 use adit_remote::tunnel::{Listen, relay_tcp};
 use adit_ssm::port::{self, Mux};
 use adit_ssm::session::{Established, PortMode, Session};
-use tokio::net::{TcpListener, UnixListener};
-use tokio_util::either::Either;
-use tokio_util::sync::CancellationToken;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::console::Console;
 
@@ -51,8 +48,17 @@ pub(super) async fn forward(
     }
 }
 
-type Listener = Either<TcpListener, UnixListener>;
-type Peer = Either<tokio::net::TcpStream, tokio::net::UnixStream>;
+enum Listener {
+    Port(TcpListener),
+    #[cfg(unix)]
+    Socket(tokio::net::UnixListener),
+}
+
+enum Peer {
+    Port(TcpStream),
+    #[cfg(unix)]
+    Socket(tokio::net::UnixStream),
+}
 
 async fn listen(
     established: &Established,
@@ -66,12 +72,17 @@ async fn listen(
         .property("localUnixSocket")
         .filter(|_| established.property("localConnectionType") == Some("unix"))
     {
-        let listener = UnixListener::bind(path).map_err(refuse)?;
-        console.data(format!("Unix socket {path} opened for sessionId {id}."))?;
-        return Ok((
-            Either::Right(listener),
-            tempfile::TempPath::try_from_path(path).ok(),
-        ));
+        #[cfg(windows)]
+        return Err(Error::usage(format!(
+            "cannot listen on {path}: on Windows adit opens only ports"
+        )));
+        #[cfg(unix)]
+        {
+            let listener = tokio::net::UnixListener::bind(path).map_err(refuse)?;
+            console.data(format!("Unix socket {path} opened for sessionId {id}."))?;
+            let file = tempfile::TempPath::try_from_path(path).ok();
+            return Ok((Listener::Socket(listener), file));
+        }
     }
     let port = established
         .property("localPortNumber")
@@ -87,31 +98,30 @@ async fn listen(
         "Port {} opened for sessionId {id}.",
         listener.local_addr().map_err(refuse)?.port()
     ))?;
-    Ok((Either::Left(listener), None))
+    Ok((Listener::Port(listener), None))
 }
 
 async fn accept(listener: &Listener) -> Result<Peer> {
     match listener {
-        Either::Left(listener) => listener
+        Listener::Port(port) => port.accept().await.map(|(stream, _)| Peer::Port(stream)),
+        #[cfg(unix)]
+        Listener::Socket(socket) => socket
             .accept()
             .await
-            .map(|(stream, _)| Either::Left(stream)),
-        Either::Right(listener) => listener
-            .accept()
-            .await
-            .map(|(stream, _)| Either::Right(stream)),
+            .map(|(stream, _)| Peer::Socket(stream)),
     }
     .map_err(|error| Error::caused("cannot accept a connection", &error))
 }
 
 async fn carry(pipe: Box<dyn Pipe>, peer: Peer) -> Result<()> {
     match peer {
-        Either::Left(stream) => relay_tcp(pipe, stream).await,
-        Either::Right(mut stream) => {
+        Peer::Port(stream) => relay_tcp(pipe, stream).await,
+        #[cfg(unix)]
+        Peer::Socket(mut stream) => {
             let (reader, writer) = stream.split();
-            relay(pipe, reader, writer, || false, &CancellationToken::new())
-                .await
-                .map(drop)
+            let never = tokio_util::sync::CancellationToken::new();
+            let relayed = adit_remote::relay::relay(pipe, reader, writer, || false, &never);
+            relayed.await.map(drop)
         }
     }
 }

@@ -11,7 +11,7 @@ block! {
     /// Tunnels, commands and files over AWS Session Manager, at-most-once Lambda calls, and
     /// crash-safe password changes.
     ///
-    /// The provider block is optional. What it leaves out comes from the environment and the shared
+    /// The provider block is optional. Settings that it leaves out come from the environment and the shared AWS config
     /// files, which are read as hashicorp/aws reads them. Its AWS arguments are spelled as in
     /// hashicorp/aws too.
     pub struct Config {
@@ -19,15 +19,15 @@ block! {
         region: String [optional],
         /// A profile from the shared files.
         profile: String [optional],
-        /// With `secret_key`, in place of the standard chain.
+        /// An AWS access key id. With `secret_key`, it is used instead of the default credential sources.
         access_key: String [optional],
-        /// Goes with `access_key`.
+        /// The secret key for `access_key`.
         secret_key: String [optional, sensitive],
         /// The session token of temporary keys.
         token: String [optional, sensitive],
-        /// In place of `~/.aws/config`.
+        /// The config files to read instead of `~/.aws/config`.
         shared_config_files: List<String> [optional],
-        /// In place of `~/.aws/credentials`.
+        /// The credentials files to read instead of `~/.aws/credentials`.
         shared_credentials_files: List<String> [optional],
         /// Refuse to work in any other account.
         allowed_account_ids: List<String> [optional],
@@ -41,11 +41,11 @@ block! {
         custom_ca_bundle: String [optional],
         /// Call AWS's FIPS endpoints. Default `AWS_USE_FIPS_ENDPOINT`, or else the profile's `use_fips_endpoint`.
         use_fips_endpoint: bool [optional],
-        /// Sent with every StartSession, for auditors. Up to 256 characters. Default `ADIT_REASON`.
+        /// A reason to record in CloudTrail for each session. Up to 256 characters. Default `ADIT_REASON`.
         reason: String [optional],
         /// The session document that commands and files go through. It must take a `command` parameter. Default `ADIT_COMMAND_DOCUMENT`, or else `AWS-StartInteractiveCommand`.
         command_document: String [optional],
-        /// The most bytes in one message to an instance, from 1024 to 65536. Larger ones upload faster, and are unproven on AWS: use no more than `adit selftest --measure` reports. Default `ADIT_FRAME_SIZE`, or else 1024.
+        /// The maximum size in bytes of a message to an instance, from 1024 to 65536. Sizes above 1024 upload faster but are untested on AWS, so use no more than `adit selftest --measure` reports. Default `ADIT_FRAME_SIZE`, or else 1024.
         frame_size: u32 [optional],
         assume_role: List<Role> [optional],
         assume_role_with_web_identity: List<WebIdentityRole> [optional],
@@ -56,19 +56,19 @@ block! {
 block! {
     /// A role to assume. Repeat the block for a chain.
     struct Role {
-        /// Without it the block does nothing.
+        /// The role's ARN. If it is not set, the block is ignored.
         role_arn: String [optional],
         /// The session's name in CloudTrail.
         session_name: String [optional],
         /// How long each set of credentials lasts. They are renewed as needed.
         duration: String [optional],
-        /// What the role's trust policy asks of outside accounts.
+        /// The external id that the role's trust policy requires.
         external_id: String [optional],
         /// A JSON policy that narrows the role.
         policy: String [optional],
         /// Managed policies that narrow the role.
         policy_arns: List<String> [optional],
-        /// Who is behind the session.
+        /// The source identity to record for the role session.
         source_identity: String [optional],
         /// Session tags.
         tags: Map<String> [optional],
@@ -80,9 +80,9 @@ block! {
 block! {
     /// A role to assume with an OpenID Connect token, before any `assume_role`.
     struct WebIdentityRole {
-        /// Default `AWS_ROLE_ARN`.
+        /// The role's ARN. Default `AWS_ROLE_ARN`.
         role_arn: String [optional],
-        /// Default `AWS_ROLE_SESSION_NAME`.
+        /// The role session's name. Default `AWS_ROLE_SESSION_NAME`.
         session_name: String [optional],
         /// How long each set of credentials lasts.
         duration: String [optional],
@@ -90,15 +90,15 @@ block! {
         policy: String [optional],
         /// Managed policies that narrow the role.
         policy_arns: List<String> [optional],
-        /// The token itself.
+        /// The OpenID Connect token.
         web_identity_token: String [optional, sensitive],
-        /// A file that holds it. Default `AWS_WEB_IDENTITY_TOKEN_FILE`.
+        /// A file that holds the token. Default `AWS_WEB_IDENTITY_TOKEN_FILE`.
         web_identity_token_file: String [optional],
     }
 }
 
 block! {
-    /// URLs in place of AWS's public ones.
+    /// Custom endpoint URLs, to use instead of AWS's public ones.
     struct Endpoints {
         /// For EC2.
         ec2: String [optional],

@@ -18,9 +18,9 @@ macro_rules! file_content {
         block! {
             $(#[doc = $doc])*
             pub struct $name {
-                /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front.
+                /// An instance id, a Name tag, or [another target](../cli.md#targets). You can prefix it with `USER@`.
                 target: String [required],
-                /// A file of up to 8 MiB. A relative path starts in the user's home.
+                /// The path of the file, which can be up to 8 MiB. A relative path starts in the user's home.
                 path: String [required],
                 /// Read as this user, through `sudo -n`. Default: the session's own user.
                 user: String [optional],
@@ -28,7 +28,7 @@ macro_rules! file_content {
                 wait: String [optional],
                 /// The content, or null if it is not UTF-8.
                 content: String [computed $(, $flag)?],
-                /// The exact bytes.
+                /// The content, encoded in base64.
                 content_base64: String [computed $(, $flag)?],
             }
         }
@@ -58,7 +58,7 @@ file_content! {
 
 file_content! {
     /// Reads a secret file, such as a kubeconfig, from an instance. The instance encrypts it with a key
-    /// made for that read, so a session's log holds only ciphertext. It needs `openssl` there.
+    /// made for that read, so a session's log holds only ciphertext. The instance needs `openssl`.
     SecretContent, Secrecy::Secret, sensitive
 }
 

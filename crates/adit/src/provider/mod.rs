@@ -125,8 +125,8 @@ impl Provider for Adit {
     /// OpenTofu would call an unknown result a bug in the provider. Nothing in the protocol tells it
     /// from Terraform, which takes one, so the process's name has to.
     fn check_unknown_results(&self) -> Result<(), Diagnostic> {
-        let core = crate::detach::terraform_above().and_then(crate::os::process);
-        if core.is_some_and(|core| core.name.starts_with("tofu")) {
+        let core = crate::detach::terraform_above();
+        if core.is_some_and(|core| core.names[0].starts_with("tofu")) {
             return Err(support::diagnostic(&not_configured()));
         }
         Ok(())

@@ -21,7 +21,7 @@ block! {
     pub struct Password {
         /// The Secrets Manager secret, by name or ARN. Its value is JSON, of which only `password` and its copies are changed.
         secret_id: String [required, redo],
-        /// An RDS instance. Without any of these four, the secret's `dbClusterIdentifier` or `dbInstanceIdentifier` names the database.
+        /// The RDS instance. If you name no instance, cluster or cache, the secret's `dbClusterIdentifier` or `dbInstanceIdentifier` names the database.
         rds_instance: String [optional, redo],
         /// An Aurora, Multi-AZ or DocumentDB cluster.
         rds_cluster: String [optional, redo],
@@ -37,7 +37,7 @@ block! {
         generate: bool [optional, redo],
         /// Any values whose change should apply the password, or generate another.
         triggers: Map<String> [optional, redo],
-        /// Set or change this to send the password again, once, to a server that has drifted. With `generate`, that is the stored password.
+        /// Set or change this to send the password again, once, if the server's password no longer matches the secret. With `generate`, adit sends the stored password and does not generate another.
         force_version: u32 [optional, redo],
         /// Plan a rotation when the secret's current version is older than this, such as `"30d"`. Without `generate`, every plan shows an update until another password is given.
         rotate_after: String [optional],
@@ -45,9 +45,9 @@ block! {
         detect_drift: bool [optional],
         /// A value that stands for "no password yet", and is never sent. Default `ChangeMeViaScriptOrConsole`.
         placeholder: String [optional],
-        /// Confirm by a real TLS login, through this instance or `direct`. For PostgreSQL, MySQL, MariaDB, Redis and Valkey.
+        /// Confirm the new password by logging in over TLS through this instance, which can be [any target](../cli.md#targets), or set it to `direct` to connect without one. It works with PostgreSQL, MySQL, MariaDB, Redis and Valkey.
         verify_via: String [optional],
-        /// The path of a PEM file to check the server's certificate against. RDS's authorities are not among a system's roots.
+        /// The path of a PEM file to check the server's certificate against. For RDS, use its `global-bundle.pem`, because systems do not trust its certificate authorities by default.
         ca_bundle: String [optional],
         /// How long a cache accepts both passwords after the secret has changed. Default `"30s"`.
         grace: String [optional],
@@ -57,9 +57,9 @@ block! {
         wait: String [optional],
         /// The secret's current version.
         version_id: String [computed],
-        /// `rotated`, `unchanged`, `resent`, or `finished` for an abandoned rotation.
+        /// `rotated`, `unchanged`, `resent`, or `finished` if the apply completed an interrupted rotation.
         outcome: String [computed],
-        /// What showed that the server has the password: `login`, `event`, `status` or `none`.
+        /// How adit confirmed that the server has the password: `login`, `event`, `status` or `none`.
         evidence: String [computed],
         /// What was done, each with its time.
         steps: List<String> [computed],
@@ -169,8 +169,8 @@ impl Resource<Adit> for Password {
 block! {
     /// Reads a secret's current user name and password, for another provider's configuration.
     ///
-    /// After a rotation was killed, it gives the pending password if a login or RDS's event proves that
-    /// the server has it. If nothing proves which one the server has, it warns.
+    /// After a rotation was killed, it returns the pending password if a login or an RDS event confirms
+    /// that the server has it. If adit cannot tell which password the server has, it warns.
     pub struct CurrentPassword {
         /// The secret, by name or ARN. Refer to `adit_password.NAME.secret_id`, so that an apply reads it after the rotation.
         secret_id: String [required],

@@ -23,7 +23,7 @@ block! {
     /// The instance resolves the names, so a client checks each server's certificate under its real name. Clients
     /// need the password, which is made for this run. No session starts until one of them names a destination.
     pub struct Proxy {
-        /// The instance, as [any target](../cli.md#targets). Any match that is online serves.
+        /// The instance, as [any target](../cli.md#targets). If several match, adit uses one that is online.
         target: String [required],
         /// The destinations that clients may reach, each as `HOST` or `HOST:PORT`. A host is a name, which may hold
         /// `*`, an address, or a network such as `10.0.0.0/16`. Default: all.
@@ -37,11 +37,11 @@ block! {
         wait: String [optional],
         /// `socks5://USERNAME:PASSWORD@HOST:PORT`, for the `proxy_url` of the kubernetes and helm providers.
         url: String [computed, sensitive],
-        /// The same with `http://`.
+        /// The same URL with `http://`, for clients that need an HTTP proxy.
         http_url: String [computed, sensitive],
-        /// The user name, for a client that takes it apart from the address.
+        /// The proxy's user name, for a client that does not accept it in the URL.
         username: String [computed],
-        /// The password. Made for this run.
+        /// The proxy's password, which is generated for each run.
         password: String [computed, sensitive],
     }
 }

@@ -11,13 +11,13 @@ use super::tunnel::find;
 block! {
     /// A token with which an IAM identity logs in to RDS, signed for the database's own name.
     ///
-    /// The SQL providers sign for the address that they dial, so their own IAM login fails through a tunnel. Give
+    /// The SQL providers sign their tokens for the address that they connect to, so their own IAM login fails through a tunnel. Give
     /// them this token as the password instead. RDS accepts it for new connections for 15 minutes after Terraform
-    /// opens it, and connections that are open outlast that.
+    /// opens it, and connections that are already open stay open.
     pub struct RdsToken {
         /// `rds:NAME`, for an instance or a cluster's writer.
         destination: String [optional],
-        /// RDS's own name for the server, in place of `destination`: a reader's or an RDS Proxy's endpoint, for example.
+        /// The server's RDS host name, instead of `destination`: a reader's or an RDS Proxy's endpoint, for example.
         host: String [optional],
         /// The server's port, with `host`.
         port: u16 [optional],

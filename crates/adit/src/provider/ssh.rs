@@ -21,9 +21,9 @@ block! {
         host: String [computed],
         /// For the connection's `port`.
         port: u16 [computed],
-        /// For the connection's `host_key`. Made for this run.
+        /// For the connection's `host_key`. It is generated for each run.
         host_key: String [computed],
-        /// For the connection's `password`. Made for this run.
+        /// For the connection's `password`. It is generated for each run.
         password: String [computed, sensitive],
     }
 }

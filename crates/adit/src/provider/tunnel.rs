@@ -21,19 +21,20 @@ block! {
     /// A local port that leads to a port of an instance, to a host that the instance reaches, or to a
     /// database, cache or cluster by its name.
     ///
-    /// When it opens, it tests the destination with one empty connection. An instance that cannot be reached now, or a port
-    /// that refuses, is a warning that gives the cause, and connections wait for the instance. Use the ephemeral
-    /// resource. The data source is for Terraform before 1.10, and is not read when a saved plan is applied.
+    /// When it opens, it tests the destination with one empty connection. If the instance cannot be reached or the port refuses
+    /// the connection, adit warns with the cause, and later connections wait for the instance.
+    ///
+    /// Prefer the ephemeral resource. The data source is for Terraform before 1.10, and is not read when a saved plan is applied.
     pub struct Tunnel {
-        /// The instance, as [any target](../cli.md#targets). With `remote_host` or `destination`, any match that is
-        /// online serves. With `destination` it may be left out: adit then takes an instance in that VPC which can
+        /// The instance, as [any target](../cli.md#targets). With `remote_host` or `destination`, it may match several, and
+        /// adit uses one that is online. With `destination` it may be left out: adit then chooses an instance in that VPC which can
         /// connect, and prefers one tagged `adit:jump`.
         target: String [optional],
         /// `rds:NAME`, `elasticache:NAME` or `eks:NAME`, in place of `remote_host` and `remote_port`.
         destination: String [optional],
-        /// The port to reach. With `destination`, it is a result.
+        /// The port to connect to. With `destination`, adit sets it.
         remote_port: u16 [optional, computed],
-        /// A host that the instance reaches. Default: the instance itself. With `destination`, it is a result: the
+        /// A host that the instance reaches. Default: the instance itself. With `destination`, adit sets it to the
         /// name on the server's certificate.
         remote_host: String [optional, computed],
         /// Start a stopped instance if no running one can be used. **A plan starts it too**, since a plan opens the
@@ -45,7 +46,7 @@ block! {
         local_port: u16 [optional, computed],
         /// Let other users of this computer connect. On Linux they are otherwise refused, except root.
         any_user: bool [optional],
-        /// How many sessions to start with. More are added while all move bulk data, up to 16. Default 1.
+        /// How many sessions to start with. More are added when all are busy, up to 16. Default 1.
         sessions: u8 [optional],
         /// A session document in place of AWS's own for port forwarding.
         document: String [optional],
@@ -193,8 +194,10 @@ impl DataSource<Adit> for Tunnel {
     }
 
     async fn read(&mut self, call: &Call) -> Checked {
-        let terraform = detach::terraform_above()
-            .unwrap_or_else(|| std::os::unix::process::parent_id().cast_signed());
+        let terraform = detach::terraform_above().map(|core| core.id);
+        let terraform = terraform
+            .or_else(crate::os::children::parent_id)
+            .unwrap_or(1);
         let account = account(call).await?;
         let route = self.route(&account).await?;
         let order = Order {

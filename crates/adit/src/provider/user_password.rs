@@ -18,13 +18,13 @@ block! {
     pub struct UserPassword {
         /// The Secrets Manager secret, by name or ARN. Its value is JSON with `engine`, `host`, `username` and `password`, and optionally `port`, `dbname` and `masterarn`.
         secret_id: String [required, redo],
-        /// `single-user` gives the user a new password. `alternating-users` has `NAME` and `NAME_clone` take turns, so that no login fails.
+        /// `single-user` gives the user a new password. `alternating-users` switches the secret between the users `NAME` and `NAME_clone`, so that no login fails.
         strategy: String [required, redo],
-        /// The instance to connect through, or `direct`. Default `direct`.
+        /// The instance to connect through, as [any target](../cli.md#targets), or `direct` to connect without one. Default `direct`.
         via: String [optional],
         /// The secret of a user who may change the passwords of others. A first password needs it, and so do alternating users unless the secret has `masterarn`.
         admin_secret_id: String [optional],
-        /// The path of a PEM file to check the server's certificate against. RDS's authorities are not among a system's roots.
+        /// The path of a PEM file to check the server's certificate against. For RDS, use its `global-bundle.pem`, because systems do not trust its certificate authorities by default.
         ca_bundle: String [optional],
         /// How long MySQL accepts both passwords after the secret has changed. With alternating users, the least time between two rotations. Default `"30s"`.
         grace: String [optional],
@@ -36,7 +36,7 @@ block! {
         generate: bool [optional, redo],
         /// Any values whose change should apply the password, or generate another.
         triggers: Map<String> [optional, redo],
-        /// Set or change this to send the password again, once, to a server that has drifted. With `generate`, that is the stored password.
+        /// Set or change this to send the password again, once, if the server's password no longer matches the secret. With `generate`, adit sends the stored password and does not generate another.
         force_version: u32 [optional, redo],
         /// Plan a rotation when the secret's current version is older than this, such as `"30d"`. Without `generate`, every plan shows an update until another password is given.
         rotate_after: String [optional],
@@ -52,9 +52,9 @@ block! {
         username: String [computed],
         /// The secret's current version.
         version_id: String [computed],
-        /// `rotated`, `unchanged`, `resent`, or `finished` for an abandoned rotation.
+        /// `rotated`, `unchanged`, `resent`, or `finished` if the apply completed an interrupted rotation.
         outcome: String [computed],
-        /// What showed that the server has the password: `login`, `status` for the server's reply alone, or `none`.
+        /// How adit confirmed that the server has the password: `login`, `status` for the server's reply alone, or `none`.
         evidence: String [computed],
         /// What was done, each with its time.
         steps: List<String> [computed],

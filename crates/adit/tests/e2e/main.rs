@@ -2,6 +2,8 @@
 //!
 //! They are one program because each would otherwise link the AWS SDK again. Run them with `scripts/test`.
 
+// This computer plays the instance, so it has to be Linux.
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod api_log;
@@ -28,6 +30,7 @@ mod provider_resources;
 mod provider_ssh;
 mod provider_tunnel;
 mod reach;
+mod release;
 mod renewal;
 mod sandbox;
 mod scripts;

@@ -3,7 +3,6 @@
 use std::env;
 use std::io::Write;
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use adit_core::{Error, ErrorKind, ExposeSecret, Result, SecretString};
@@ -82,7 +81,7 @@ impl Client {
 
     /// Returns whether it is the client of MySQL or MariaDB.
     pub fn is_mysql(&self) -> bool {
-        self.program.ends_with("mysql") || self.program.ends_with("mariadb")
+        (self.program.file_stem()).is_some_and(|name| name == "mysql" || name == "mariadb")
     }
 
     /// Returns the command that logs in.
@@ -142,11 +141,7 @@ pub fn unchecked_certificate() -> Error {
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| {
-        let metadata = path.metadata();
-        metadata.is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
-    };
     env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join(name))
-        .find(is_program)
+        .map(|folder| folder.join([name, env::consts::EXE_SUFFIX].concat()))
+        .find(|path| crate::os::files::is_program(path))
 }

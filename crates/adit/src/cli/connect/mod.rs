@@ -30,11 +30,11 @@ pub struct Args {
     #[arg(value_parser = super::parse::<Destination>)]
     destination: Destination,
 
-    /// The instance to go through [default: one in the destination's VPC]
+    /// The instance to go through: an instance id, a Name tag, tag:KEY=VALUE, a private address, asg:NAME or ecs:CLUSTER/SERVICE [default: one in the destination's VPC]
     #[arg(long, value_name = "TARGET", value_parser = super::parse::<Target>)]
     via: Option<Target>,
 
-    /// Log in with the username and password in this secret of Secrets Manager
+    /// Log in with the username and password in this Secrets Manager secret
     #[arg(long, value_name = "ID", conflicts_with = "iam")]
     secret: Option<String>,
 
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "USER")]
     iam: Option<String>,
 
-    /// Check the server's certificate against the authorities in this PEM file. RDS's are not among the system's
+    /// Verify the server's certificate against the certificate authorities in this PEM file. For RDS, use its global-bundle.pem
     #[arg(long, value_name = "FILE")]
     ca_bundle: Option<PathBuf>,
 

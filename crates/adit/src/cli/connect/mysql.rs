@@ -63,10 +63,10 @@ pub fn configure(
     let mut argument = OsString::from("--defaults-file=");
     argument.push(invocation.write_file(&(lines.join("\n") + "\n"))?);
     // A login that mysql_config_editor has stored would win even over this file.
-    invocation
-        .command
-        .arg(argument)
-        .env("MYSQL_TEST_LOGIN_FILE", "/dev/null");
+    invocation.command.arg(argument).env(
+        "MYSQL_TEST_LOGIN_FILE",
+        if cfg!(windows) { "NUL" } else { "/dev/null" },
+    );
     Ok(())
 }
 

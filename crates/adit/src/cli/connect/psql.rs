@@ -1,6 +1,7 @@
 //! psql, which dials one address and checks the certificate under another name.
 
 use std::env;
+use std::path::Path;
 
 use adit_core::Result;
 use adit_remote::Context;
@@ -32,8 +33,13 @@ pub fn configure(
         command.env("PGDATABASE", connection.database().unwrap_or("postgres"));
     }
 
+    let own_folder = if cfg!(windows) {
+        env::var_os("APPDATA").map(|data| Path::new(&data).join("postgresql"))
+    } else {
+        env::home_dir().map(|home| home.join(".postgresql"))
+    };
     let has_own_roots = is_set("PGSSLROOTCERT")
-        || env::home_dir().is_some_and(|home| home.join(".postgresql/root.crt").exists());
+        || own_folder.is_some_and(|folder| folder.join("root.crt").exists());
     match connection.ca_bundle {
         Some(path) => command
             .env("PGSSLROOTCERT", path)

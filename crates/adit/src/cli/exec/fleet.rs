@@ -24,15 +24,15 @@ pub struct FleetArgs {
     #[arg(long)]
     all: bool,
 
-    /// How the command gets there. AWS starts about 3 sessions a second, so large fleets want run-command, which runs as root
+    /// How to send the command. AWS starts about 3 sessions a second, so use run-command for a large fleet. It runs the command as root
     #[arg(long, value_name = "WAY", default_value = "session")]
     via: Via,
 
-    /// How many instances at once [default: 10, or 50 with run-command]
+    /// How many instances to run on at once [default: 10, or 50 with run-command]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: Option<u16>,
 
-    /// Start on no more instances once more than this many have failed
+    /// Skip the remaining instances once more than this many have failed
     #[arg(long, value_name = "N")]
     max_errors: Option<usize>,
 
@@ -44,7 +44,7 @@ pub struct FleetArgs {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Via {
     Session,
-    /// Runs as root, takes no secrets and no stdin, and cuts long output
+    /// Runs as root, takes no secrets and no stdin, and truncates long output
     RunCommand,
 }
 

@@ -5,7 +5,6 @@ pub mod hints;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +19,7 @@ use super::exit::Exit;
 use super::session_args::{OnSignal, SessionArgs};
 use crate::console::terminal::{self, Manner};
 use crate::console::{Console, stdin, streams};
+use crate::os::streams::is_stdin_ready_within;
 
 /// The most that a fleet takes on stdin, which is kept in memory so that each instance gets all of it.
 const MAX_FLEET_INPUT: usize = 16 << 20;
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long = "env", short, visible_alias = "environment", value_name = "NAME=VALUE", value_parser = super::key_value)]
     environment: Vec<(String, String)>,
 
-    /// Pass on this variable as a secret: it is in no argument and no log. Repeatable
+    /// Pass this variable from your environment as a secret, keeping it out of process lists and logs. Repeatable
     #[arg(long, value_name = "NAME")]
     forward_env: Vec<String>,
 
@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long, short, conflicts_with_all = ["all", "json", "via"])]
     terminal: bool,
 
-    /// The program and its arguments, which arrive as typed. For shell syntax, use sh -c
+    /// The program and its arguments, which are passed unchanged. For shell syntax, use sh -c
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 
@@ -163,9 +163,9 @@ impl Args {
         if self.no_stdin || io::stdin().is_terminal() {
             return Ok(Vec::new());
         }
-        if !stdin::is_ready_within(INPUT_NOTICE) {
+        if !is_stdin_ready_within(INPUT_NOTICE) {
             console.note("adit: waiting for stdin, since each instance gets all of it (for no input, give -n)");
-            if !stdin::is_ready_within(INPUT_TIMEOUT) {
+            if !is_stdin_ready_within(INPUT_TIMEOUT) {
                 let summary = format!(
                     "stdin gave nothing within {}",
                     duration::format(INPUT_TIMEOUT)
@@ -177,10 +177,14 @@ impl Args {
     }
 
     fn command(&self) -> Result<Command> {
-        let words: Vec<&[u8]> = self.command.iter().map(|word| word.as_bytes()).collect();
+        let words: Vec<&[u8]> = self
+            .command
+            .iter()
+            .map(|word| word.as_encoded_bytes())
+            .collect();
         let mut command = Command::argv(&words).timeout(self.timeout);
         if let Some(name) = std::env::var_os("TERM").filter(|_| self.terminal) {
-            command = command.env("TERM", name.as_bytes())?;
+            command = command.env("TERM", name.as_encoded_bytes())?;
         }
         for (name, value) in &self.environment {
             command = command.env(name, value)?;

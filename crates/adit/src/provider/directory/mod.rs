@@ -13,22 +13,23 @@ use serde::{Deserialize, Serialize};
 use self::record::{Record, shown};
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, Placement, Succession, announce, login, on_unreachable, parse,
-    planned_host, reporter, required, stored_host, unless_gone, wait, warn_source_changed,
+    Call, Checked, Diagnose, Placement, Succession, announce, begin_removal,
+    check_source_is_as_planned, login, on_unreachable, parse, planned_host, reporter, required,
+    stored_host, wait, warn_source_changed,
 };
 
 block! {
-    /// A directory on an instance, which is kept equal to a local one. Only what differs is sent, and no
+    /// A directory on an instance, which is kept in sync with a local one. Only what differs is sent, and no
     /// content is kept in state.
     ///
-    /// New files get the mode 0644, or 0755 if their source is executable, and new directories get 0755. What was
-    /// there before keeps its mode, apart from a file's execute bits. Symbolic links are copied as links.
+    /// New files get the mode 0644, or 0755 if their source is executable, and new directories get 0755. Existing files and
+    /// directories keep their modes, apart from a file's execute bits. Symbolic links are copied as links.
     ///
-    /// A file that leaves the source is removed from the instance. A destroy removes the source's files, and the
+    /// If you delete a file from the source, it is removed from the instance. A destroy removes the source's files, and the
     /// directories that adit created if they are then empty. The state holds a hash of each file, so put a secret
     /// in an `adit_file` with `content_wo` instead.
     pub struct Directory {
-        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). You can prefix it with `USER@`. Prefer the id, because a name still matches the old instance while that is being replaced.
         target: String [required, replace],
         /// The directory on the instance that gets the source's content. It is created if it is missing. A relative path starts in the user's home.
         path: String [required, replace],
@@ -36,19 +37,19 @@ block! {
         source: String [required],
         /// Patterns of paths to leave out, as for `adit cp --exclude`, such as `["*.log", "/cache/"]`. What they match is never deleted.
         exclude: List<String> [optional, redo],
-        /// Remove everything else in `path`, also what adit did not put there. `path` may then not end in a slash.
+        /// Remove everything in `path` that is not in the source, including files that adit did not create. With this set, `path` must not end in a slash.
         delete: bool [optional, redo],
         /// The user who is to own the directory and its content, by name or number. Setting another user needs `user = "root"`.
         owner: String [optional, redo],
-        /// Their group, by name or number.
+        /// The group that is to own the directory and its content, by name or number.
         group: String [optional, redo],
-        /// Any values whose change should copy the directory again. If the same apply builds the source, put the builder's id here.
+        /// Any values whose change should copy the directory again. If the same apply builds the source, put the id of the resource that builds it here.
         triggers: Map<String> [optional, redo],
         /// Write as this user, through `sudo -n`. Default: the session's own user.
         user: String [optional, redo],
-        /// Compare the instance in every refresh, and copy again if a file has changed or gone. With `delete`, other files count too.
+        /// Check the directory on the instance in every refresh, and copy again if a file has changed or is missing. With `delete`, extra files count as drift too.
         detect_drift: bool [optional],
-        /// Leave everything there at destroy, and when `target` or `path` changes.
+        /// Leave the files on the instance when the resource is destroyed, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
         /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
@@ -58,7 +59,7 @@ block! {
         instance_id: String [computed],
         /// One hash of all names, contents, execute bits and links. It is known in the plan.
         sha256: String [computed],
-        /// A few words on each path, by which the plan names the files that will change. They are for people to read.
+        /// A short description of each path, so that the plan lists the files that will change. It is meant for reading, so do not parse it.
         files: Map<String> [computed],
     }
 }
@@ -235,15 +236,7 @@ impl Directory {
 
         let manifest = self.read_source().await?;
         let sha256 = manifest.sha256();
-        if self
-            .sha256
-            .known()
-            .is_some_and(|planned| *planned != sha256)
-        {
-            let error =
-                Error::failed("the source has changed since the plan, so it was not copied");
-            return Err(error.hint("Plan again.")).at("source");
-        }
+        check_source_is_as_planned(&self.sha256, &sha256)?;
         let mut previous = match prior {
             Some(prior) if prior.instance_id == self.instance_id => private.manifest.0.clone(),
             _ => Manifest::default(),
@@ -392,20 +385,14 @@ impl Resource<Adit> for Directory {
         if self.keep_on_destroy == Attr::Known(true) || private.succession.has_successor {
             return Ok(());
         }
-        let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
         let path = required(self.remote_path()?, "path")?;
         let step = format!("remove the files in {path}");
         let if_unreachable = on_unreachable(&self.on_unreachable)?;
-        let Some(host) = unless_gone(call, host, wait(&self.wait)?, if_unreachable, &step).await?
-        else {
+        let wait = wait(&self.wait)?;
+        let begun = begin_removal(call, self.placement(), &path, wait, if_unreachable, &step);
+        let Some((host, removal)) = begun.await? else {
             return Ok(());
         };
-        let removal = call
-            .provider
-            .claims
-            .removal(&host, &path)
-            .await
-            .diagnose()?;
         let mut manifest = private.manifest.0.clone();
         manifest.0.retain(|part, _| !removal.is_claimed(part));
         Box::pin(files::uninstall(&host, &path, &manifest))

@@ -13,9 +13,9 @@ block! {
     /// An action leaves nothing in state. If it fails on a `before_` event, the next apply tries it
     /// again. If it fails on an `after_` event, it is not tried again.
     pub struct ExecAction {
-        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). You can prefix it with `USER@`.
         target: String [required],
-        /// Run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
+        /// The script to run. It is run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
         script: String [required],
         /// Run as this user, through `sudo -n`. Default: the session's own user.
         user: String [optional],

@@ -28,11 +28,11 @@ block! {
     /// A failure fails the apply with the exit code and the last lines of output, and the next apply
     /// runs the script again. A lost session is reported as an unknown outcome.
     ///
-    /// A `moved` block can bring a `null_resource` or a `terraform_data` here without running anything.
+    /// A `moved` block can convert a `null_resource` or a `terraform_data` to this resource without running anything.
     pub struct Exec {
-        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). You can prefix it with `USER@`. Prefer the id, because a name still matches the old instance while that is being replaced.
         target: String [required, replace],
-        /// Run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
+        /// The script to run. It is run by the interpreter on its `#!` line, or else by `sh`. Only its last command's exit code counts, so start it with `set -e`.
         script: String [required, redo],
         /// Run as this user, through `sudo -n`. Default: the session's own user.
         user: String [optional, redo],
@@ -46,11 +46,11 @@ block! {
         forward_env: List<String> [optional],
         /// Reboot after the script succeeds, and wait until the instance is back with a new boot id.
         reboot: bool [optional],
-        /// Run on `instance_id` at destroy, or when `target` changes. It is left out if the instance is gone, or if `script` failed at creation.
+        /// A script to run on `instance_id` when the resource is destroyed, or when `target` changes. It is skipped if the instance is gone, or if `script` failed at creation.
         destroy_script: String [optional],
         /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
-        /// With `false`, creating the resource only records it, to adopt work that was already done. A later change of `target` is then an update, which runs both scripts.
+        /// Set this to `false` to create the resource without running `script`, for example because it has already been run. A later change of `target` is then an update, which runs `destroy_script` on the old instance and `script` on the new one.
         run_on_create: bool [optional],
         /// The exit codes that count as success. Default `[0]`.
         valid_exit_codes: List<u8> [optional],
@@ -62,15 +62,15 @@ block! {
         timeout: String [optional],
         /// How long to wait for an instance that is booting or rebooting. Default `"10m"`.
         wait: String [optional],
-        /// Where it ran.
+        /// The id of the instance that the script ran on.
         instance_id: String [computed],
         /// False for a tainted resource whose script failed. Fixing that script does not run `destroy_script`.
         succeeded: bool [computed],
         /// The script's exit code.
         exit_code: u8 [computed],
-        /// The last 64 KiB of its output. If there was more, a first line says so.
+        /// The last 64 KiB of the script's standard output. If it was truncated, the first line says so.
         stdout: String [computed],
-        /// The same for its error output.
+        /// The last 64 KiB of the script's standard error.
         stderr: String [computed],
     }
 }

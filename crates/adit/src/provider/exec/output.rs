@@ -1,7 +1,6 @@
 //! Where a script's output goes while it runs.
 
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::OnceLock;
@@ -10,8 +9,6 @@ use std::time::SystemTime;
 
 use adit_core::{Error, MaskedLines, Masker, Result};
 use adit_remote::{Capture, Captured, InstanceId};
-use fs_err::os::unix::fs::OpenOptionsExt;
-use rustix::fs::OFlags;
 use tokio::io::AsyncWrite;
 
 /// How many bytes of each stream are kept for the state and for errors.
@@ -84,17 +81,7 @@ impl LogFile {
             if let Some(parent) = Path::new(path).parent() {
                 fs_err::create_dir_all(parent)?;
             }
-            // Without NONBLOCK, a named pipe that nobody reads would hang the apply.
-            let file = fs_err::OpenOptions::new()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
-                .open(path)?;
-            if file.metadata()?.is_file() {
-                file.set_permissions(std::fs::Permissions::from_mode(0o600))?;
-            }
-            Ok(file)
+            crate::os::files::open_private_log(path.as_ref())
         };
         let file =
             open().map_err(|error: io::Error| Error::caused("cannot open log_file", &error))?;

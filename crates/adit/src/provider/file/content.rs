@@ -8,7 +8,8 @@ use adit_tfplugin::{Attr, Outlook, Typed};
 
 use super::{File, Private};
 use crate::provider::support::{
-    Call, Checked, Diagnose, parse, reporter, required, warn_source_changed,
+    Call, Checked, Diagnose, check_source_is_as_planned, parse, reporter, required,
+    warn_source_changed,
 };
 
 impl File {
@@ -106,15 +107,7 @@ impl File {
             return Ok(());
         }
         let sha256 = content.sha256().await.at("source")?;
-        if self
-            .sha256
-            .known()
-            .is_some_and(|planned| *planned != sha256)
-        {
-            let error =
-                Error::failed("the source has changed since the plan, so it was not copied");
-            return Err(error.hint("Plan again.")).at("source");
-        }
+        check_source_is_as_planned(&self.sha256, &sha256)?;
         self.sha256 = Attr::Known(sha256);
         Ok(())
     }

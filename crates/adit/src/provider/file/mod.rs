@@ -12,25 +12,25 @@ use serde::{Deserialize, Serialize};
 
 use super::Adit;
 use super::support::{
-    Call, Checked, Diagnose, Placement, Succession, announce, at_most_one, host, login,
-    on_unreachable, parse, planned_host, reporter, required, stored_host, unless_gone, wait,
+    Call, Checked, Diagnose, Placement, Succession, announce, at_most_one, begin_removal, host,
+    login, on_unreachable, parse, planned_host, reporter, required, stored_host, wait,
 };
 
 block! {
-    /// A file on an instance. It is checked by SHA-256 and moved into place whole, and missing
-    /// directories above it are made.
+    /// A file on an instance. adit verifies its SHA-256 and then moves it into place in one step.
+    /// Missing parent directories are created.
     ///
     /// Give one of `content`, `source`, `content_wo` and `content_env`.
     ///
     /// A file that exists can be imported as `TARGET:PATH`. The first apply then writes the configured content.
     pub struct File {
-        /// An instance id, a Name tag, or [another target](../cli.md#targets). `USER@` may stand in front. Prefer the id: while an instance is being replaced, its name finds the old one.
+        /// An instance id, a Name tag, or [another target](../cli.md#targets). You can prefix it with `USER@`. Prefer the id, because a name still matches the old instance while that is being replaced.
         target: String [required, replace],
-        /// Where it goes. A relative path starts in the user's home. A symbolic link is followed, also at destroy.
+        /// The file's path on the instance. A relative path starts in the user's home. A symbolic link is followed, also at destroy.
         path: String [required, replace],
         /// The content. It is kept in state, and its hash shows in the plan even if it is marked as sensitive. For a secret, use `content_wo`.
         content: String [optional, redo],
-        /// A local file to copy. It is copied again when its content changes, and not when only its path does. A plan is refused if the content has changed since it was made.
+        /// A local file to copy. It is copied again when its content changes, and not when only its path does. The apply fails if the content has changed since the plan.
         source: String [optional],
         /// Secret content. Change `triggers` to write it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         content_wo: String [optional, sensitive, write_only],
@@ -38,25 +38,25 @@ block! {
         content_env: String [optional],
         /// Any values whose change should write the file again.
         triggers: Map<String> [optional, redo],
-        /// In octal, such as `"0640"`. Default: `"0600"` for secret content; otherwise that of the file it replaces, or `"0644"`.
+        /// The file's mode in octal, such as `"0640"`. Default: `"0600"` for secret content; otherwise that of the file it replaces, or `"0644"`.
         mode: String [optional, redo],
-        /// A name or a number. Setting another user as the owner needs `user = "root"`.
+        /// The file's owner, by name or number. Setting another user as the owner needs `user = "root"`.
         owner: String [optional, redo],
-        /// A name or a number.
+        /// The file's group, by name or number.
         group: String [optional, redo],
         /// Write as this user, through `sudo -n`. Default: the session's own user.
         user: String [optional, redo],
-        /// Look at the file in every refresh, and write it again if it has changed or gone. Secret content is judged by its metadata alone.
+        /// Check the file in every refresh, and write it again if it has changed or is missing. For secret content, only the file's metadata is checked.
         detect_drift: bool [optional],
-        /// Leave the file there at destroy, and when `target` or `path` changes.
+        /// Leave the file on the instance when the resource is destroyed, and when `target` or `path` changes.
         keep_on_destroy: bool [optional],
         /// What a destroy does if the instance is stopped or cannot be reached: `"fail"` (the default), or `"continue"` with a warning. A new value takes effect once it has been applied.
         on_unreachable: String [optional],
         /// How long to wait for an instance that is booting. Default `"10m"`.
         wait: String [optional],
-        /// Where it was written.
+        /// The id of the instance that the file was written to.
         instance_id: String [computed],
-        /// Of the content. It is known in the plan, and null for secret content.
+        /// The SHA-256 of the content. It is known in the plan, and null for secret content.
         sha256: String [computed],
     }
 }
@@ -353,20 +353,14 @@ impl Resource<Adit> for File {
         if self.keep_on_destroy == Attr::Known(true) || private.succession.has_successor {
             return Ok(());
         }
-        let host = stored_host(call, &self.instance_id, login(&self.target, &self.user)?).await?;
         let path = required(self.remote_path()?, "path")?;
         let step = format!("remove {path}");
         let if_unreachable = on_unreachable(&self.on_unreachable)?;
-        let Some(host) = unless_gone(call, host, wait(&self.wait)?, if_unreachable, &step).await?
-        else {
+        let wait = wait(&self.wait)?;
+        let begun = begin_removal(call, self.placement(), &path, wait, if_unreachable, &step);
+        let Some((host, removal)) = begun.await? else {
             return Ok(());
         };
-        let removal = call
-            .provider
-            .claims
-            .removal(&host, &path)
-            .await
-            .diagnose()?;
         if removal.is_claimed(b"") {
             return Ok(());
         }

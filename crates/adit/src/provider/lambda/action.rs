@@ -8,23 +8,23 @@ use crate::provider::Adit;
 use crate::provider::support::{Call, Checked};
 
 block! {
-    /// Calls a Lambda function at most once, and shows what it waits for. It needs Terraform 1.14.1 or
+    /// Calls a Lambda function at most once, and shows its progress. It needs Terraform 1.14.1 or
     /// later, and OpenTofu has no actions.
     ///
     /// When the function returns, the last 4 KB of its log are shown with known secrets masked. So is
     /// its result, unless the payload holds a secret.
     pub struct LambdaAction {
-        /// A name or an ARN. An ARN's own region is used.
+        /// The function's name or ARN. With an ARN, its region is used for the call.
         function_name: String [required],
         /// A version or an alias.
         qualifier: String [optional],
-        /// JSON. A saved plan holds it, so put placeholders where secrets belong. Default `{}`.
+        /// The JSON payload. A saved plan holds it, so put placeholders where secrets belong. Default `{}`.
         payload: String [optional],
         /// Secret JSON, in place of `payload`. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         payload_wo: String [optional, sensitive, write_only],
-        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped for JSON, also inside a string that is itself JSON.
+        /// Maps each placeholder in the payload to the name of a variable in Terraform's own environment. The variable's value replaces the placeholder, and is escaped for JSON, even inside a string that is itself JSON.
         secret_env: Map<String> [optional],
-        /// How long to wait for the function to be ready, and again for its reply. Default: `"5m"`, and the function's own timeout plus 30 seconds.
+        /// How long to wait for the function to be ready, and again for its reply. Default: `"5m"` to be ready, and the function's own timeout plus 30 seconds for the reply.
         timeout: String [optional],
     }
 }

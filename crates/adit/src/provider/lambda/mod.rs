@@ -21,33 +21,33 @@ block! {
     ///
     /// The next apply retries a failed resource, as Terraform always does, unless `ledger` forbids it.
     ///
-    /// A `moved` block can bring an `aws_lambda_invocation` here without calling the function.
+    /// A `moved` block can convert an `aws_lambda_invocation` to this resource without calling the function.
     pub struct LambdaInvocation {
-        /// A name or an ARN. An ARN's own region is used, for `ledger` too.
+        /// The function's name or ARN. With an ARN, its region is used for the call and for `ledger`.
         function_name: String [required, redo],
         /// A version or an alias.
         qualifier: String [optional, redo],
-        /// JSON. It is kept in state, so put placeholders where secrets belong. Default `{}`.
+        /// The JSON payload. It is kept in state, so put placeholders where secrets belong. Default `{}`.
         payload: String [optional, redo],
         /// Secret JSON, in place of `payload`. Change `triggers` to send it again. A variable that feeds it must be `ephemeral`, or a saved plan holds the value.
         payload_wo: String [optional, sensitive, write_only],
-        /// From a placeholder in the payload to the name of a variable in Terraform's own environment. Its value is escaped for JSON, also inside a string that is itself JSON.
+        /// Maps each placeholder in the payload to the name of a variable in Terraform's own environment. The variable's value replaces the placeholder, and is escaped for JSON, even inside a string that is itself JSON.
         secret_env: Map<String> [optional],
         /// Any values whose change should call the function again.
         triggers: Map<String> [optional, redo],
-        /// A Parameter Store path under which the attempt is recorded first. With the same function, qualifier and `triggers`, a recorded success is not repeated and any other record blocks.
+        /// A Parameter Store path under which adit records each call before making it. If there is already a record for the same function, qualifier and `triggers`, the function is not called again: the apply succeeds if that call succeeded, and fails otherwise.
         ledger: String [optional],
-        /// With `false`, creating the resource only records it, to adopt a call that was already made.
+        /// Set this to `false` to create the resource without calling the function, for example because it has already been called.
         run_on_create: bool [optional],
         /// Whether `result` is kept in state. Default: yes, unless the payload holds a secret.
         keep_result: bool [optional],
-        /// How long to wait for the function to be ready, and again for its reply. Default: `"5m"`, and the function's own timeout plus 30 seconds.
+        /// How long to wait for the function to be ready, and again for its reply. Default: `"5m"` to be ready, and the function's own timeout plus 30 seconds for the reply.
         timeout: String [optional],
         /// What the function returned, with known secrets masked.
         result: String [computed],
         /// The version that ran.
         executed_version: String [computed],
-        /// For finding the call in the function's log.
+        /// The request id, for finding the call in the function's log.
         request_id: String [computed],
     }
 }

@@ -90,9 +90,7 @@ impl Reporter for LiveReporter {
             .lock()
             .replace(line.clone())
             .is_some_and(|last| last == line);
-        if !is_repeat
-            && let Ok(mut terminal) = std::fs::File::options().write(true).open("/dev/tty")
-        {
+        if !is_repeat && let Ok(mut terminal) = crate::os::terminal::open() {
             let _ = writeln!(terminal, "adit: warning: {line}");
         }
     }

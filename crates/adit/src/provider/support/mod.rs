@@ -8,6 +8,7 @@ mod hosts;
 mod listen;
 mod notices;
 mod placement;
+mod removal;
 mod succession;
 mod unconfigured;
 
@@ -17,8 +18,11 @@ pub use self::destroy::{on_unreachable, unless_gone};
 pub use self::diagnostics::{Diagnose, LiveReporter, diagnostic, reporter};
 pub use self::hosts::{account, host, planned_host, stored_host};
 pub use self::listen::{listen, listening_on};
-pub use self::notices::{announce, because_of, warn_not_kept, warn_source_changed};
+pub use self::notices::{
+    announce, because_of, check_source_is_as_planned, warn_not_kept, warn_source_changed,
+};
 pub use self::placement::{Names, Placement};
+pub use self::removal::begin_removal;
 pub use self::succession::{Refreshed, Succession};
 pub use self::unconfigured::remote_or_refusal;
 

@@ -4,9 +4,9 @@
 //! shows the warning again at the end, so each is worded to hold at both times.
 
 use adit_core::{Error, Reporter};
-use adit_tfplugin::Diagnostic;
+use adit_tfplugin::{Attr, Diagnostic};
 
-use super::{Call, reporter};
+use super::{Call, Checked, Diagnose, reporter};
 
 /// Says what the apply does, and why.
 pub fn announce(call: &Call, what: &str, why: &str) {
@@ -42,4 +42,13 @@ pub fn warn_source_changed(call: &Call) {
         .detail("Terraform refuses a plan that was made before that, and calls it inconsistent.")
         .hint("Plan again.");
     reporter(call).warn(&warning);
+}
+
+/// Refuses a source whose hash is not the one that the plan showed.
+pub fn check_source_is_as_planned(planned: &Attr<String>, sha256: &str) -> Checked {
+    if planned.text().is_none_or(|planned| planned == sha256) {
+        return Ok(());
+    }
+    let error = Error::failed("the source has changed since the plan, so it was not copied");
+    Err(error.hint("Plan again.")).at("source")
 }
