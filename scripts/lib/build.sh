@@ -38,7 +38,7 @@ build_release() {
 }
 
 compile() {
-    local command=(build) packages=(--package adit --package adit-sandbox) flags=() cargo_home=${CARGO_HOME:-$HOME/.cargo} registry
+    local command=(build) packages=(--package adit --package adit-sandbox) flags=() cargo_home=${CARGO_HOME:-$HOME/.cargo} registry sdk
     case $(uname -s)-$1 in
     Darwin-darwin_*)
         rustup target add "$2"
@@ -58,6 +58,13 @@ compile() {
         fi
         ;;
     esac
+    if [ "${RUSTC_BOOTSTRAP:-}" ]; then
+        # adit calls few of the SDK's operations, and compiling only those saves about a third of the time.
+        command+=(-Zprofile-hint-mostly-unused)
+        while read -r sdk; do
+            command+=(--config "profile.release.package.$sdk.hint-mostly-unused=true")
+        done < <(grep -o '^aws-sdk-[a-z]*' Cargo.toml)
+    fi
     # No path of this computer may get into the binary, nor the name of the mirror that its crates came from.
     cargo fetch --locked --quiet
     flags+=("--remap-path-prefix=$repository=/adit")

@@ -110,6 +110,11 @@ pub(crate) fn no_match(region: &str, target: &Target) -> Error {
                 .with_cause(Cause::NotConnected)
                 .hint(format!("That is a destination, and not a target. Use `adit connect {target}` or `adit tunnel -L {target}`."))
         }
+        _ if target.to_string().contains('@') => {
+            error(format!("no instance in {region} matches {target}"))
+                .with_cause(Cause::NotConnected)
+                .hint("Only commands, copies and shells take USER@ before a target. Leave it out here.")
+        }
         _ => error(format!("no instance in {region} matches {target}"))
             .with_cause(Cause::NotConnected)
             .hint("`adit ls` lists those that Systems Manager knows. Check the region and the account."),

@@ -1,0 +1,8 @@
+/* bcryptprimitives.dll, which Rust and Go both need and wine 8 lacks. */
+#include <windows.h>
+
+#include <ntsecapi.h>
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE buffer, SIZE_T length) {
+    return RtlGenRandom(buffer, (ULONG)length);
+}
