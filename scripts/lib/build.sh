@@ -59,7 +59,7 @@ compile() {
         ;;
     esac
     if [ "${RUSTC_BOOTSTRAP:-}" ]; then
-        # adit calls few of the SDK's operations, and compiling only those saves about a third of the time.
+        # adit calls few of the SDK's operations, and compiling only those saves some minutes.
         command+=(-Zprofile-hint-mostly-unused)
         while read -r sdk; do
             command+=(--config "profile.release.package.$sdk.hint-mostly-unused=true")

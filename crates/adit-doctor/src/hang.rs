@@ -13,7 +13,7 @@ use crate::{Cause, Finding, Report, proc};
 /// `folder`.
 pub fn find_hang(folder: Option<&Path>) -> Result<Report> {
     let mut report = Report::default();
-    if !Path::new("/proc/self/fd").exists() {
+    if !cfg!(target_os = "linux") || !Path::new("/proc/self/fd").exists() {
         report
             .unchecked
             .push("Finding a hang needs Linux's /proc.".to_owned());

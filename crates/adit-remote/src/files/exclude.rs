@@ -14,6 +14,8 @@ use super::{Entry, name};
 #[derive(Clone, Debug, Default)]
 pub struct Exclude {
     globs: GlobSet,
+    /// The same, in any case.
+    caseless_globs: GlobSet,
     /// For each glob, whether it matches only directories, and whether only from the top.
     limits: Vec<(bool, bool)>,
     prunes: Vec<Prune>,
@@ -32,7 +34,7 @@ impl Exclude {
     /// Reads the patterns.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let mut exclude = Self::default();
-        let mut globs = GlobSetBuilder::new();
+        let mut sets = [false, true].map(|is_caseless| (is_caseless, GlobSetBuilder::new()));
         for pattern in patterns {
             let pattern = pattern.as_ref();
             let refuse = |why: &dyn std::fmt::Display| {
@@ -44,19 +46,33 @@ impl Exclude {
                 return Err(refuse(&"it names nothing"));
             }
             let start = if from_top.is_some() { "" } else { "**/" };
-            let glob = GlobBuilder::new(&format!("{start}{}", with_plain_braces(body)))
-                .literal_separator(true)
-                .backslash_escape(true)
-                .build();
-            globs.add(glob.map_err(|error| refuse(error.kind()))?);
+            for (is_caseless, set) in &mut sets {
+                let glob = GlobBuilder::new(&format!("{start}{}", with_plain_braces(body)))
+                    .literal_separator(true)
+                    .backslash_escape(true)
+                    .case_insensitive(*is_caseless)
+                    .build();
+                set.add(glob.map_err(|error| refuse(error.kind()))?);
+            }
             let limits = (pattern.ends_with('/'), from_top.is_some());
             exclude.limits.push(limits);
             exclude.prunes.extend(prune(body, from_top.is_some()));
         }
-        exclude.globs = globs
-            .build()
-            .map_err(|error| Error::usage(format!("the patterns are not valid: {error}")))?;
+        let [exact, caseless] = sets.map(|(_, set)| {
+            let built = set.build();
+            built.map_err(|error| Error::usage(format!("the patterns are not valid: {error}")))
+        });
+        exclude.globs = exact?;
+        exclude.caseless_globs = caseless?;
         Ok(exclude)
+    }
+
+    /// Returns the same patterns, for a disk on which `/Uploads` also names `uploads`.
+    pub(super) fn ignoring_case(&self) -> Self {
+        Self {
+            globs: self.caseless_globs.clone(),
+            ..self.clone()
+        }
     }
 
     /// Returns the same patterns, for paths below the source of this name.
@@ -163,6 +179,15 @@ mod tests {
                 is_covered,
                 "{pattern} {path}"
             );
+        }
+    }
+
+    #[test]
+    fn case_counts_unless_it_is_to_be_ignored() {
+        let exclude = Exclude::new(["/Uploads/", "*.log"]).unwrap();
+        for path in [&b"uploads/photo"[..], b"a/keep.LOG"] {
+            assert!(!exclude.covers(path, false));
+            assert!(exclude.ignoring_case().covers(path, false));
         }
     }
 }

@@ -10,7 +10,9 @@ use super::plan::{Plan, Planner, Wanted, owner};
 use super::run::Run;
 use super::spelling;
 use super::survey::{Expect, Questions, Side};
-use super::{Change, Content, Depth, Entry, Kind, Options, Report, Survey, Verb, name, streams};
+use super::{
+    Change, Content, Depth, Entry, Exclude, Kind, Options, Report, Survey, Verb, name, streams,
+};
 use crate::Context;
 
 /// One of the things that the user has asked to copy.
@@ -117,7 +119,13 @@ pub(super) async fn sync(
             spelling::respell(listing, &source.entries, exists);
         }
     }
-    let mut plan = plan(sources, &roots, destination, &survey, options)?;
+    // The disks of macOS and Windows usually ignore case, and to spare too much loses nothing.
+    let spared = if run.side == Side::Local && !cfg!(target_os = "linux") {
+        options.exclude.ignoring_case()
+    } else {
+        options.exclude.clone()
+    };
+    let mut plan = plan(sources, &roots, destination, &survey, &spared, options)?;
     drop(survey);
     for path in &plan.left_out {
         context.warn(&Error::failed(format!(
@@ -148,6 +156,9 @@ fn suit_this_computer(
         name::join(if keeps_names { &source.name } else { b"" }, &entry.path)
     };
     if cfg!(windows) {
+        if let Some(given) = name::local(&destination.path).file_name() {
+            spelling::check_for_windows(given.as_encoded_bytes()).map_err(Error::without_hints)?;
+        }
         for source in sources.iter_mut() {
             for link in (source.entries).extract_if(.., |it| matches!(it.kind, Kind::Link(_))) {
                 context.warn(&Error::failed(format!(
@@ -269,6 +280,7 @@ fn plan(
     roots: &[Vec<u8>],
     destination: &Destination,
     survey: &Survey,
+    spared: &Exclude,
     options: &Options,
 ) -> Result<Plan> {
     let retired: HashSet<(&[u8], bool)> = (destination.retired.iter())
@@ -279,7 +291,7 @@ fn plan(
     for (source, root) in sources.into_iter().zip(roots) {
         let is_file = source.is_file();
         if options.delete && source.is_directory() {
-            listed_roots.push((root, options.exclude.below(&source.name)));
+            listed_roots.push((root, spared.below(&source.name)));
         }
         for entry in source.entries {
             let path = name::join(root, &entry.path);

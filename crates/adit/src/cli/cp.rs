@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{MAIN_SEPARATOR, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -119,6 +119,11 @@ impl Args {
         let (logins, paths): (Vec<Login>, Vec<RemotePath>) = sources.into_iter().flatten().unzip();
         match remote_side(&self.destination)? {
             Some((login, path)) if paths.is_empty() => {
+                let has_wildcard = |source: &OsString| source.as_encoded_bytes().contains(&b'*');
+                if cfg!(windows) && self.sources.iter().any(has_wildcard) {
+                    return Err(Error::usage("adit does not expand wildcards, and nor does this shell")
+                        .hint("In PowerShell, write (Get-Item *.txt). Or copy the directory with -r and --exclude."));
+                }
                 let sources = self.sources.iter().map(PathBuf::from).collect();
                 Ok((login, Direction::Up(sources, path)))
             }
@@ -137,9 +142,14 @@ impl Args {
     }
 
     fn options(&self) -> Result<Options> {
+        // On Windows a backslash stands between directories, and escapes nothing.
+        let patterns = self
+            .exclude
+            .iter()
+            .map(|pattern| pattern.replace(MAIN_SEPARATOR, "/"));
         let mut options = Options {
             recursive: self.recursive,
-            exclude: Exclude::new(&self.exclude)?,
+            exclude: Exclude::new(patterns)?,
             delete: self.delete,
             dry_run: self.dry_run,
             ..Options::default()

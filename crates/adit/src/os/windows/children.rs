@@ -9,8 +9,8 @@ use tokio::process::Command;
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
-    JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
-    JobObjectExtendedLimitInformation, SetInformationJobObject,
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation,
+    SetInformationJobObject,
 };
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, DETACHED_PROCESS};
 
@@ -24,7 +24,7 @@ const MAX_HANDLE: usize = 1 << 14;
 /// A user's command. Its life ends with this process, even if that is killed outright.
 pub struct Child {
     process: tokio::process::Child,
-    _job: Option<OwnedHandle>,
+    job: Option<OwnedHandle>,
 }
 
 impl Child {
@@ -32,14 +32,19 @@ impl Child {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         let process = command.spawn()?;
         Ok(Self {
-            _job: process.raw_handle().and_then(put_in_job),
+            job: process.raw_handle().and_then(put_in_job),
             process,
         })
     }
 
     /// Waits for its end, and returns its exit code.
     pub async fn wait(&mut self) -> io::Result<Option<i32>> {
-        Ok(self.process.wait().await?.code())
+        let status = self.process.wait().await?;
+        // What it has left running on purpose may stay.
+        if let Some(job) = &self.job {
+            set_limits(job, 0);
+        }
+        Ok(status.code())
     }
 
     /// Does nothing, since the console tells every process on it.
@@ -47,21 +52,26 @@ impl Child {
     pub fn pass_on(&mut self, _: Stop) {}
 }
 
-/// Returns a job whose closing ends the process. As on Unix, that process's own children are left alone.
+/// Returns a job whose closing ends the process and its children, such as the program behind a batch file.
 fn put_in_job(process: RawHandle) -> Option<OwnedHandle> {
+    // SAFETY: the new handle has no other owner.
+    let job = unsafe { HandleOrNull::from_raw_handle(CreateJobObjectW(ptr::null(), ptr::null())) };
+    let job = OwnedHandle::try_from(job).ok()?;
+    set_limits(&job, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE);
+    // SAFETY: both handles are open.
+    unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) };
+    Some(job)
+}
+
+fn set_limits(job: &OwnedHandle, flags: u32) {
     let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-    limits.BasicLimitInformation.LimitFlags =
-        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK;
-    let size = size_of_val(&limits).try_into().ok()?;
+    limits.BasicLimitInformation.LimitFlags = flags;
+    let size = size_of_val(&limits).try_into().unwrap_or(0);
     let class = JobObjectExtendedLimitInformation;
-    // SAFETY: the new handle has no other owner, the limits have the size that is given, and the process's handle is open.
+    // SAFETY: the handle is open, and the limits have the size that is given.
     unsafe {
-        let job = HandleOrNull::from_raw_handle(CreateJobObjectW(ptr::null(), ptr::null()));
-        let job = OwnedHandle::try_from(job).ok()?;
-        SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size);
-        AssignProcessToJobObject(job.as_raw_handle(), process);
-        Some(job)
-    }
+        SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size)
+    };
 }
 
 /// Prepares a command that is to outlive this process, and to hold none of its handles.
