@@ -108,6 +108,10 @@ impl Aws {
         }
         let base = Box::pin(loader.load()).await;
         let region = base.region().filter(|region| !region.as_ref().is_empty());
+        if region.is_none() && !profiles.selected().exists() {
+            // A mistyped profile is the likelier cause.
+            profiles.require_selected()?;
+        }
         let region = region.cloned().ok_or_else(|| {
             Error::new(ErrorKind::Credentials, "no AWS region is set")
                 .with_cause(Cause::Region)

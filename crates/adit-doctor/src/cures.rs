@@ -45,6 +45,13 @@ pub(crate) fn for_library(name: &str, distribution: Distribution) -> String {
     }
 }
 
+/// The provider's address after `adit install`.
+pub(crate) const OWN_ADDRESS: &str = "terraform.local/adit/adit";
+
+/// The cure where Terraform does not find adit, or not the version that a lock file names.
+pub(crate) const FOR_OWN_ABSENCE: &str = "Install the release of adit that the module uses, with its install script or \
+    `adit install`, and run `terraform init`. To move the module to the version that you have, run `terraform init -upgrade`.";
+
 /// The cure where adit's own package is not in a lock file. It has no public registry that
 /// `terraform providers lock` could ask, and every build from source has another checksum.
 pub(crate) const FOR_OWN_CHECKSUM: &str = "The lock file was made with another build of adit, or on another platform. \
@@ -54,7 +61,7 @@ pub(crate) const FOR_OWN_CHECKSUM: &str = "The lock file was made with another b
 
 /// Returns what to do about a provider whose package is not in the lock file.
 pub(crate) fn for_lock_mismatch(address: &str, platform: &str) -> String {
-    if address == "terraform.local/adit/adit" {
+    if address == OWN_ADDRESS {
         return FOR_OWN_CHECKSUM.to_owned();
     }
     format!(

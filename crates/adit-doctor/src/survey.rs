@@ -199,6 +199,15 @@ impl Survey<'_> {
         let (has_no_package, is_foreign) =
             (is_only_for_others(&stored), is_only_for_others(&installed));
         let is_installed = installed.iter().any(|file| file.starts_with(&package));
+        // An `init` that refuses adit's checksum installs nothing, so only the store shows why.
+        if address == cures::OWN_ADDRESS
+            && !is_installed
+            && self.system.is_host
+            && let Some(finding) = explain_own_absence(provider, &stored, &platform)
+        {
+            self.report.checked += 1;
+            return self.report.add(finding);
+        }
         self.all(installed);
         self.all(stored);
 
@@ -333,4 +342,30 @@ impl Survey<'_> {
         }
         Err(std::io::Error::other("it holds no provider"))
     }
+}
+
+/// Returns why `init` would not take adit from the files that `adit install` has `stored`, if it would not.
+fn explain_own_absence(provider: &Locked, stored: &[PathBuf], platform: &str) -> Option<Finding> {
+    let Locked {
+        address,
+        version,
+        hashes,
+    } = provider;
+    let mut native = stored
+        .iter()
+        .filter(|file| stated_platform(file).as_deref() == Some(platform));
+    let Some(file) = native.next() else {
+        let evidence = format!("The lock file names {address} {version}, which is not installed.");
+        return Some(Finding::new(Cause::PackageMissing, evidence).fix(cures::FOR_OWN_ABSENCE));
+    };
+    let package = file.parent().filter(|folder| folder.ends_with(platform))?;
+    let checksum = lock::checksum(package).ok()?;
+    (!hashes.is_empty() && !hashes.contains(&checksum)).then(|| {
+        Finding::new(
+            Cause::LockMismatch,
+            format!("Its checksum {checksum} is not in the lock file."),
+        )
+        .fix(cures::FOR_OWN_CHECKSUM)
+        .at(package.display())
+    })
 }

@@ -56,10 +56,12 @@ main() {
     done
     echo "Installed adit $version in $folder." >&2
     "$folder/adit" install
-    case :$PATH: in
-    *:"$folder":*) ;;
-    *) echo "Add $folder to PATH to run it as adit." >&2 ;;
-    esac
+    first=$(command -v adit) || first=
+    if [ -z "$first" ]; then
+        echo "Add $folder to PATH to run it as adit." >&2
+    elif ! cmp -s "$first" "$folder/adit"; then
+        echo "warning: the command adit is still $first, which is another build. Remove it, or put $folder before it on PATH." >&2
+    fi
 }
 
 main "$@"

@@ -143,8 +143,20 @@ fn for_words(cause: Cause, message: &str, around: Surroundings<'_>) -> Option<&'
         Cause::PlatformUnavailable if around.before.contains("hashicorp/template") => {
             "hashicorp/template is archived, and gets no new platforms. Use the templatefile() function."
         }
-        Cause::LockMismatch if around.before.contains("terraform.local/adit/adit") => {
+        Cause::LockMismatch if around.before.contains(cures::OWN_ADDRESS) => {
             cures::FOR_OWN_CHECKSUM
+        }
+        Cause::PackageMissing if around.before.contains(cures::OWN_ADDRESS) => {
+            cures::FOR_OWN_ABSENCE
+        }
+        Cause::PackageMissing if says(&["previously-selected"]) => {
+            "Restore that version to its registry or mirror, or move on with `terraform init -upgrade`."
+        }
+        Cause::PackageMissing if says(&["terraform.local"]) => {
+            "No registry has this provider. Put it in ~/.terraform.d/plugins, as its instructions say."
+        }
+        Cause::TruncatedBinary if says(&["archive has"]) => {
+            "Run `terraform init` again. If it fails again, the zip on the registry or mirror is damaged, or a proxy changes it."
         }
         Cause::StdoutNoise if says(&["usage: terraform", "usage: tofu"]) => {
             "The provider's file is a copy of Terraform itself. Install the real provider in its place."

@@ -18,7 +18,7 @@ use self::launch::{Launcher, Reason};
 use self::progress::Progress;
 use self::rules::{RULES, Rule, Sign};
 use self::subject::{Os, Subject, Surroundings};
-use crate::{Cause, Certainty, Finding, Report};
+use crate::{Cause, Certainty, Finding, Report, Role};
 
 /// How much of one piece is searched again with the next. It is longer than any message, so one
 /// that spans two pieces is found.
@@ -41,9 +41,9 @@ static PATTERNS: LazyLock<(RegexSet, Vec<Regex>)> = LazyLock::new(|| {
     (RegexSet::new(&patterns).expect("the rules are valid"), each)
 });
 
-/// The findings of each message, by its rule's place and any system error in it. That order puts the
-/// most telling first.
-type Matches = BTreeMap<(usize, Option<Reason>), Vec<Finding>>;
+/// The findings of each message, by its rule's place, any system error in it, and whether that is
+/// about a path. That order puts the most telling first.
+type Matches = BTreeMap<(usize, Option<(Reason, bool)>), Vec<Finding>>;
 
 /// Reports the causes that a log proves or suggests. The log is UTF-8, or UTF-16 with a byte-order
 /// mark, and may be damaged.
@@ -96,7 +96,10 @@ fn search(index: usize, text: &str, matches: &mut Matches) {
             Some(words) => (Reason::read(words.as_str()).0, String::new()),
             None => Reason::read(around.after),
         });
-        let key = (index, error.as_ref().map(|(reason, _)| *reason));
+        let has_path = found
+            .name("file")
+            .is_some_and(|file| file.as_str().contains('/'));
+        let key = (index, error.as_ref().map(|(reason, _)| (*reason, has_path)));
         // A plan may quote anything, as in the text of an alert.
         let line = text[start..whole.start()].rsplit('\n').next();
         let is_planned = line.is_some_and(|line| line.starts_with("+ ") || line.starts_with("~ "));
@@ -189,18 +192,32 @@ fn shorten(message: &str) -> String {
 }
 
 /// Merges the rules' findings. A general message adds nothing once a specific one has proved one of
-/// its causes.
+/// its causes, unless the two are about different commands.
 fn rank(groups: Vec<Vec<Finding>>) -> Report {
-    let proved: Vec<Cause> = groups
+    let command = |finding: &Finding| {
+        let is_own = matches!(
+            finding.program,
+            Some(Role::Provisioner | Role::ExternalProgram)
+        );
+        finding.file.clone().filter(|_| is_own)
+    };
+    let proved: Vec<(Cause, Option<String>)> = groups
         .iter()
         .flatten()
         .filter(|finding| finding.certainty == Certainty::Proved)
-        .map(|finding| finding.cause)
+        .map(|finding| (finding.cause, command(finding)))
         .collect();
-    let is_open = |group: &Vec<Finding>| {
-        group.iter().all(|finding| {
-            finding.certainty == Certainty::Proved || !proved.contains(&finding.cause)
+    let is_settled = |finding: &Finding| {
+        proved.iter().any(|(cause, other)| {
+            let is_apart = other
+                .clone()
+                .zip(command(finding))
+                .is_some_and(|(one, two)| one != two);
+            *cause == finding.cause && !is_apart
         })
+    };
+    let is_open = |group: &Vec<Finding>| {
+        (group.iter()).all(|finding| finding.certainty == Certainty::Proved || !is_settled(finding))
     };
     let mut report = Report::default();
     for finding in groups.into_iter().filter(is_open).flatten() {

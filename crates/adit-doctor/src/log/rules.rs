@@ -229,6 +229,12 @@ pub(super) const RULES: &[Rule] = &[
         r"there is no package for [!-~]+ [!-~]+ cached in|is no longer present in the target directory",
         PackageMissing,
     ),
+    // That host is only a name for providers that are installed by hand.
+    proves(
+        r"could not connect to terraform\.local|the previously-selected version [!-~]+ is no longer available",
+        PackageMissing,
+    ),
+    suggests(r"archive has incorrect checksum", &[TruncatedBinary]),
     proves(r"configuring kms: plugin is nil", NestedPluginAbsent),
     proves(
         r"SessionManagerPlugin is not found|session-manager-plugin\x22?: (executable file|command) not found",

@@ -229,6 +229,10 @@ stdout-noise | Terraform itself | Unrecognized remote plugin message: Usage: ter
 library-missing truncated-binary socket-path-too-long tmpdir-unusable out-of-memory blocked-by-policy | "file":"/p/darwin_arm64/terraform-provider-x" | Unrecognized remote plugin message: ¶This usually means¶Additional notes about plugin:¶Path: /p/darwin_arm64/terraform-provider-x
 command-missing exec-bit-missing | command -v | External Program Lookup Failed¶searched based on the '%PATH%' environment variable
 lock-mismatch | the same release | the cached package for terraform.local/adit/adit 0.1.0 does not match any of the checksums
+package-missing | adit install | versions for provider terraform.local/adit/adit: could not connect to¶terraform.local: failed to request discovery document
+package-missing | -upgrade | for provider a.test/b/c: the previously-selected version 0.1.1 is no longer available
+truncated-binary | zip | Error while installing a.test/b/c v1.0.0: archive has incorrect checksum zh:12 (expected zh:34)
+command-missing crlf-shebang loader-missing | Install jq | a.a (local-exec): /bin/sh: 1: jq: not found¶a.b (local-exec): /bin/sh: 1: ./s.sh: not found¶exit status 127
 start-failed | TF_LOG=debug | failed to instantiate provider "x" to obtain schema: the moon is full
 start-failed | input/output error | failed to instantiate provider "x": fork/exec /x/terraform-provider-x: input/output error
 start-failed | shorter directory | fork/exec C:\terraform-provider-x.exe: The directory name is invalid.

@@ -148,13 +148,13 @@ fn copy_provider(
     if is_release && is_taken && !is_installed {
         remarks.push(format!(
             "This release has replaced another build of {own_version}. If a module's lock file was made with that build, \
-             delete its block for adit and run `terraform init`."
+             replace its block for adit by the release's adit_{own_version}.lock.hcl."
         ));
     }
     if is_release && free > own_patch + 1 {
         remarks.push(format!(
             "{newest} is installed too, and Terraform takes it where no lock file or constraint says otherwise. \
-             If you built it yourself, delete {}.",
+             If you built it yourself, delete {}, and run `terraform init -upgrade` in each module that used it.",
             folder.join(&newest).display()
         ));
     }
@@ -191,6 +191,8 @@ fn warn_of_cli_configuration(root: &Path, console: &Console) {
         if text
             .lines()
             .any(|line| line.trim_start().starts_with("provider_installation"))
+            // Whoever has named this host has chosen where its providers come from.
+            && !(text.contains("network_mirror") && text.contains("terraform.local"))
             && !text.replace(r"\\", "/").contains(&spelled(root))
         {
             let mirror = format!(

@@ -49,6 +49,13 @@ fn what_is_missing_or_wrong_is_named() {
         .exits_with(1)
         .says("no AWS region is set")
         .says("--region");
+    home.adit(["ls"])
+        .env_remove("AWS_REGION")
+        .env_remove("AWS_DEFAULT_REGION")
+        .env("AWS_PROFILE", "typo")
+        .run()
+        .exits_with(1)
+        .says("there is no AWS profile named \"typo\"");
     home.adit(["ls", "--profile", "nope"])
         .run()
         .exits_with(1)

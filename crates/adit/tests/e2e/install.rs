@@ -80,3 +80,31 @@ fn a_module_can_carry_its_own_copy_and_obstacles_are_named() {
         .exits_with(1)
         .says("exists and is not adit");
 }
+
+#[test]
+fn the_doctor_explains_why_init_does_not_take_the_installed_build() {
+    let (home, _aws) = aws::start();
+    let mut workspace = Workspace::empty(&home, Core::Terraform);
+    workspace.set_env("TF_CLI_CONFIG_FILE", "");
+    workspace.configure("");
+    let hash = format!("h1:{}=", "A".repeat(43));
+    let block = format!(
+        "provider \"terraform.local/adit/adit\" {{\n version = \"{}\"\n hashes = [\"{hash}\"]\n}}\n",
+        env!("CARGO_PKG_VERSION")
+    );
+    workspace.write(".terraform.lock.hcl", block);
+    let doctor = || {
+        workspace
+            .wrapped(tools::ADIT)
+            .arg("doctor")
+            .run()
+            .exits_with(1)
+    };
+    doctor().says("package-missing").says("adit install");
+
+    home.adit(["install"]).run().succeeds();
+    workspace.init().fails().says("checksums");
+    doctor()
+        .says("the same release")
+        .does_not_say("package-missing");
+}

@@ -114,6 +114,10 @@ fn terraform(home: &Home, core: Core, line: &str) -> Command {
         .arg("-no-color")
 }
 
+fn hashes(lock: &str) -> Vec<&str> {
+    lock.lines().filter(|line| line.contains("h1:")).collect()
+}
+
 fn lock_file(home: &Home) -> String {
     fs::read_to_string(home.join(LOCK)).unwrap()
 }
@@ -138,6 +142,17 @@ fn a_lock_file_from_the_registry_serves_the_whole_team(core: Core) {
             "{line} is not in {lock}"
         );
     }
+
+    // Another platform needs its h1 as well before it can do without changing the file.
+    let platforms = PLATFORMS.map(|platform| format!("-platform={platform}"));
+    first
+        .command(core.program())
+        .args(["providers", "lock"])
+        .args(platforms)
+        .run()
+        .succeeds();
+    let lock = lock_file(&first);
+    assert_eq!(hashes(&lock), hashes(&site.read("adit_1.1.0.lock.hcl")));
 
     let second = site.teammate(&source, "");
     second.write(LOCK, &lock);
@@ -175,12 +190,6 @@ fn a_lock_file_from_the_mirror_serves_the_whole_team(core: Core) {
     lock_all.run().succeeds();
 
     let released = site.read("adit_1.1.0.lock.hcl");
-    let hashes = |lock: &str| -> Vec<String> {
-        lock.lines()
-            .filter(|line| line.contains("h1:"))
-            .map(str::to_owned)
-            .collect()
-    };
     assert_eq!(hashes(&lock_file(&first)), hashes(&released));
     assert_eq!(hashes(&released).len(), PLATFORMS.len());
     for lock in [lock_file(&first), released] {
@@ -234,11 +243,18 @@ fn the_install_script_installs_only_what_has_the_right_checksum() {
     install()
         .run()
         .succeeds()
-        .says("Installed terraform.local/adit/adit")
-        .says("to PATH");
+        .says("Installed terraform.local/adit/adit");
     let installed = fs::read(home.join(".local/bin/adit")).unwrap();
     let from_folder = home.command("sh").arg(site.home.join("dist/install.sh"));
     from_folder.run().succeeds();
+
+    home.write_executable("older/adit", "#!/bin/sh\n");
+    let path = format!("{}:/usr/bin:/bin", home.join("older").display());
+    install()
+        .env("PATH", path)
+        .run()
+        .succeeds()
+        .says("is another build");
 
     for platform in PLATFORMS {
         let archive = |version| {
