@@ -202,6 +202,7 @@ impl Survey<'_> {
         // An `init` that refuses adit's checksum installs nothing, so only the store shows why.
         if address == cures::OWN_ADDRESS
             && !is_installed
+            && !is_foreign
             && self.system.is_host
             && let Some(finding) = explain_own_absence(provider, &stored, &platform)
         {

@@ -229,6 +229,25 @@ fn the_doctor_gives_the_cure_for_a_lock_file_from_another_build() {
 }
 
 #[test]
+fn the_doctor_tells_adit_for_another_platform_from_none_at_all() {
+    let home = Home::new();
+    let address = "terraform.local/adit/adit";
+    home.write(
+        LOCK,
+        format!("provider \"{address}\" {{\n  version = \"1.0.0\"\n}}\n"),
+    );
+    let folder = format!(".terraform/providers/{address}/1.0.0");
+    fs::create_dir_all(home.join(&folder)).unwrap();
+    let doctor = || home.adit(["doctor"]).run().exits_with(1);
+    doctor().says("package-missing").says("adit install");
+    home.write_executable(
+        format!("{folder}/freebsd_arm/terraform-provider-adit_v1.0.0"),
+        "#!/bin/sh\n",
+    );
+    doctor().says("installed for another platform");
+}
+
+#[test]
 fn the_install_script_installs_only_what_has_the_right_checksum() {
     let site = Site::new();
     let home = Home::new();
