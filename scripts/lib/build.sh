@@ -45,11 +45,13 @@ compile() {
         ;;
     *-windows_*)
         use_std_source
+        use_own_sysroot
         use_mingw
         command=(build -Zbuild-std) packages=(--package adit) flags=("-Clink-arg=-Wl,--no-insert-timestamp")
         ;;
     *)
         use_std_source
+        use_own_sysroot
         use_zig
         command=(zigbuild -Zbuild-std) flags=(-Clink-self-contained=no)
         if [[ $1 == darwin_* ]]; then

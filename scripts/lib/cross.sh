@@ -13,6 +13,18 @@ use_std_source() {
     export RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$tools/rust-src/lib/rustlib/src/rust/library
 }
 
+# Makes the standard library's source part of the compiler's sysroot. Cargo would otherwise hash the absolute path of that
+# source into every symbol, and the binary would depend on the folder that it was built in.
+use_own_sysroot() {
+    local real own=$tools/rust-src host
+    real=$(rustc --print sysroot)
+    host=$(rustc --print host-tuple)
+    ln -sfn "$real/lib/rustlib/$host" "$own/lib/rustlib/$host"
+    export RUSTC=$own/rustc
+    printf '#!/usr/bin/env bash\nexec %q --sysroot %q "$@"\n' "$real/bin/rustc" "$own" >"$RUSTC"
+    chmod +x "$RUSTC"
+}
+
 # Provides `cargo zigbuild`, which compiles C and links for Linux and macOS. Older versions of zig crash on the latter.
 use_zig() {
     install_tools zig
