@@ -1,17 +1,20 @@
 //! The one way out to AWS, shared by API calls and the websocket so that the two cannot differ.
 
-use std::future::poll_fn;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use adit_core::{Error, ErrorKind, Result, chain, duration};
-use http::Uri;
+use aws_smithy_runtime_api::box_error::BoxError;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::uri::Authority;
+use http::{Request, Uri};
+use hyper::client::conn::http1;
+use hyper::upgrade;
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::TokioIo;
 use rustls_pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
@@ -90,14 +93,14 @@ impl Network {
         let connecting = async {
             let stream = dial(destination, proxy.as_ref())
                 .await
-                .map_err(unreachable)?;
+                .map_err(|error| unreachable(chain(&*error)))?;
             if !secure {
-                return Ok(Box::new(stream) as Box<dyn Stream>);
+                return Ok(stream);
             }
             let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
                 .map_err(|error| unreachable(error.to_string()))?;
             match TlsConnector::from(self.tls()?).connect(name, stream).await {
-                Ok(stream) => Ok(Box::new(stream)),
+                Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
                 Err(error) if is_about_certificate(&error) => Err(Error::caused(
                     format!("the certificate of {route} is not trusted"),
                     &error,
@@ -128,25 +131,33 @@ impl Network {
 }
 
 /// Opens a TCP connection, directly or by a CONNECT to the proxy.
-async fn dial(destination: Uri, proxy: Option<&Proxy>) -> Result<TcpStream, String> {
+async fn dial(destination: Uri, proxy: Option<&Proxy>) -> Result<Box<dyn Stream>, BoxError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
     connector.set_keepalive(Some(KEEPALIVE_INTERVAL));
     connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     let Some(proxy) = proxy else {
-        let stream = connector.call(destination).await;
-        return Ok(stream.map_err(|error| chain(&error))?.into_inner());
+        return Ok(Box::new(connector.call(destination).await?.into_inner()));
     };
-    let mut tunnel = Tunnel::new(proxy.uri.clone(), connector);
+    let stream = connector.call(proxy.uri.clone()).await?;
+
+    // hyper-util's `Tunnel` would do this, but does not tell with which status a proxy refused.
+    let address = destination.authority().map_or("", Authority::as_str);
+    let mut request = Request::connect(address).header(HOST, address);
     if let Some(login) = &proxy.login {
-        tunnel = tunnel.with_auth(login.clone());
+        request = request.header(PROXY_AUTHORIZATION, login);
     }
-    poll_fn(|context| tunnel.poll_ready(context))
-        .await
-        .map_err(|error| chain(&error))?;
-    let stream = tunnel.call(destination).await;
-    Ok(stream.map_err(|error| chain(&error))?.into_inner())
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(stream)
+        .await?;
+    tokio::spawn(connection.with_upgrades());
+    let response = sender.send_request(request.body(String::new())?).await?;
+    if !response.status().is_success() {
+        return Err(format!("the proxy answered {}", response.status()).into());
+    }
+    Ok(Box::new(TokioIo::new(upgrade::on(response).await?)))
 }
 
 fn is_about_certificate(error: &std::io::Error) -> bool {
