@@ -35,14 +35,13 @@ pub(crate) struct Client {
 
 impl Client {
     pub fn new(aws: Aws) -> Self {
+        let config = aws.config(Service::Ssm);
         // A fleet's worth of calls meets throttling, and the default gives up after three.
+        let attempts = config.retry_config().map_or(0, RetryConfig::max_attempts);
         let retries = RetryConfig::standard()
-            .with_max_attempts(6)
+            .with_max_attempts(attempts.max(6))
             .with_initial_backoff(Duration::from_millis(200));
-        let config = aws
-            .config(Service::Ssm)
-            .into_builder()
-            .retry_config(retries);
+        let config = config.into_builder().retry_config(retries);
         Self {
             ssm: aws_sdk_ssm::Client::new(&config.build()),
             ssm_once: aws_sdk_ssm::Client::new(&aws.config_without_retries(Service::Ssm)),

@@ -8,6 +8,8 @@ use crate::support::aws::{self, WEB_1};
 use crate::support::databases::{ID, OLD, SECRET};
 use crate::support::leaks;
 
+const LIST: &str = "ssm:DescribeInstanceInformation";
+
 /// Returns the value of the field `name` in a line of the log.
 fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = line.split_once(&format!(" {name}="))?;
@@ -95,7 +97,6 @@ fn every_call_is_logged_and_no_secret_is() {
 
 #[test]
 fn refusals_retries_and_lost_replies_are_logged() {
-    const LIST: &str = "ssm:DescribeInstanceInformation";
     let (mut home, aws) = aws::start();
     home.set_env("ADIT_LOG", "debug");
     let attempts = |fault| {
@@ -116,4 +117,22 @@ fn refusals_retries_and_lost_replies_are_logged() {
     );
     assert_eq!(attempts(Fault::After(Break::Close)), ["1 error", "2 200"]);
     assert_eq!(attempts(Fault::After(Break::Hang)), ["1 error", "2 200"]);
+}
+
+#[test]
+fn a_higher_limit_of_attempts_counts_for_systems_manager_too() {
+    let (home, aws) = aws::start();
+    aws.fail(LIST, 6, Fault::Refuse(400, "ThrottlingException"));
+    let listing = home.adit(["ls", WEB_1]).env("ADIT_LOG", "debug");
+    let log = listing
+        .env("AWS_MAX_ATTEMPTS", "7")
+        .run()
+        .succeeds()
+        .stderr_text();
+    assert!(
+        calls(&log)
+            .iter()
+            .any(|line| field(line, "attempt") == Some("7")),
+        "{log}"
+    );
 }
