@@ -1,5 +1,6 @@
 //! `.terraform.lock.hcl`, and the checksum that Terraform compares with it.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -45,7 +46,16 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Locked>, String> {
                 .collect(),
         })
     });
-    Ok(locked.collect())
+    let locked: Vec<Locked> = locked.collect();
+    // A merge of two branches leaves this, and Terraform refuses the file.
+    let mut seen = HashSet::new();
+    if let Some(Locked { address, .. }) = locked.iter().find(|entry| !seen.insert(&entry.address)) {
+        return Err(format!(
+            "{}: it has two blocks for {address}. Delete one, and run `terraform init`.",
+            path.display()
+        ));
+    }
+    Ok(locked)
 }
 
 fn read_hcl(path: &Path) -> Result<Body, String> {

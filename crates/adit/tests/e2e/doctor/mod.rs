@@ -581,8 +581,10 @@ fn what_passes_a_limit_or_is_damaged_is_never_called_healthy() {
     shop.build("gcc main.c -static -o ok; cp ok deep; for level in 1 2 3 4; do gzip <deep >inner; cat ok inner >deep; done
         { cat ok; head -c 300000000 /dev/zero; } | gzip -1 >inner; cat ok inner >bomb
         { cat ok; gzip <ok | head -c 50000; } >damaged; head -c 100 /dev/urandom >bad.zip; mkfifo pipe; chmod +x deep bomb damaged
-        mkdir module; echo 'provider {{{' >module/.terraform.lock.hcl");
+        mkdir module; echo 'provider {{{' >module/.terraform.lock.hcl
+        mkdir merged; printf 'provider \"a.test/b/c\" { version = \"%s\" }\\n' 1.0.0 1.1.0 >merged/.terraform.lock.hcl");
     for (path, why) in [
+        ("merged", "two blocks for a.test/b/c"),
         ("deep", "3 deep"),
         ("bomb", "more than the limit"),
         ("damaged", "damaged > the program at byte"),
