@@ -21,7 +21,8 @@ macro_rules! causes {
                 }
             }
 
-            /// Returns whether examining the files proves it or rules it out.
+            /// Returns whether examining the files proves it or rules it out. That is not so for TMPDIR,
+            /// since the run that failed may have had another.
             pub(crate) fn shows_in_files(self) -> bool {
                 match self {
                     $(Self::$variant => stringify!($source) == "files",)*
@@ -71,10 +72,13 @@ causes! {
     CommandMissing "command-missing" other: "A command does not exist, or is not on PATH.",
         "`command -v` does not find it.",
         "Install it, or name another interpreter.";
-    SocketPathTooLong "socket-path-too-long" files: "TMPDIR is too long for the plugin's socket.",
+    WorkingDirUnusable "working-dir-unusable" other: "The directory in which the command was to run is missing or cannot be entered.",
+        "The log says `chdir`, and names the directory.",
+        "Create the directory first, or correct `working_dir`. A relative path starts where Terraform runs, so use path.module.";
+    SocketPathTooLong "socket-path-too-long" other: "TMPDIR is too long for the plugin's socket.",
         "TMPDIR has more than 90 bytes.",
         "export PLUGIN_UNIX_SOCKET_DIR=/tmp";
-    TmpdirUnusable "tmpdir-unusable" files: "The temporary directory is missing or cannot be written.",
+    TmpdirUnusable "tmpdir-unusable" other: "The temporary directory is missing or cannot be written.",
         "`mktemp` fails.",
         "Create it, or set TMPDIR to a directory that can be written.";
     StdoutNoise "stdout-noise" other: "The plugin printed something before its handshake.",

@@ -7,6 +7,7 @@
 mod arguments;
 mod blob;
 mod cause;
+mod confirm;
 mod cures;
 mod elf;
 mod format;
@@ -29,6 +30,7 @@ mod user_folder;
 mod walk;
 
 pub use cause::Cause;
+pub use confirm::confirm;
 pub use hang::{find_hang, is_terraform};
 pub use log::read_log;
 pub use report::{Certainty, Finding, Report, Role};

@@ -107,6 +107,10 @@ impl Examiner<'_> {
             .then(|| Elf::read(blob, Symbols::Skip))
             .flatten();
         let finding = match (&format, &elf) {
+            (Format::Other(what), _) if what.contains("#!") => Some(
+                Finding::new(Cause::NotABinary, format!("It is {what}."))
+                    .fix("If it is a script, make its very first bytes a line such as #!/bin/sh. Otherwise download it again."),
+            ),
             (Format::Other(what), _) => {
                 Some(Finding::new(Cause::NotABinary, format!("It is {what}.")))
             }

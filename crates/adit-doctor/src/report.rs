@@ -108,6 +108,14 @@ impl Finding {
         }
     }
 
+    /// Returns whether it concerns a program that the configuration runs, and not a plugin.
+    pub(crate) fn is_about_users_program(&self) -> bool {
+        matches!(
+            self.program,
+            Some(Role::ExternalProgram | Role::Provisioner)
+        )
+    }
+
     /// Marks it as a guess.
     pub(crate) fn possible(mut self) -> Self {
         self.certainty = Certainty::Possible;
@@ -172,13 +180,8 @@ impl Report {
         let is_explained = log.findings.iter().any(|finding| in_files(finding.cause));
         let is_thorough = self.checked > 0 && self.unchecked.is_empty();
         // The files that are examined are providers, and not what a configuration runs.
-        let was_examined = |finding: &Finding| {
-            let is_own = matches!(
-                finding.program,
-                Some(Role::ExternalProgram | Role::Provisioner)
-            );
-            finding.cause.shows_in_files() && !is_own
-        };
+        let was_examined =
+            |finding: &Finding| finding.cause.shows_in_files() && !finding.is_about_users_program();
         let is_ruled_out = |finding: &Finding| {
             finding.certainty == Certainty::Possible
                 && (is_explained || is_thorough && was_examined(finding))

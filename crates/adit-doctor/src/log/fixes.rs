@@ -64,6 +64,10 @@ fn for_program(cause: Cause, subject: &Subject) -> Option<String> {
             "Install the interpreter that the script's first line names, or name one that is there."
                 .to_owned()
         }
+        Cause::CommandMissing if subject.has_arguments() => {
+            "Make the program and each of its arguments a separate item of the list, as in [\"bash\", \"-c\"]."
+                .to_owned()
+        }
         Cause::CommandMissing if is_windows && name.ends_with("sh") && !subject.is_script() => {
             "Install Git for Windows, put its bash on PATH and name it without /bin/, or run Terraform in WSL."
                 .to_owned()

@@ -226,6 +226,7 @@ fn of_program(reason: Reason, subject: &Subject) -> (Certainty, &'static [Cause]
     match reason {
         Reason::Absent => (Proved, &[CommandMissing]),
         Reason::NoSuchFile | Reason::NotFound if !subject.has_path() => (Proved, &[CommandMissing]),
+        Reason::NoSuchFile if subject.has_arguments() => (Proved, &[CommandMissing]),
         // Security software takes away a file that it does not like.
         Reason::NoSuchFile if is_windows => {
             (Possible, &[PackageMissing, CommandMissing, BlockedByPolicy])

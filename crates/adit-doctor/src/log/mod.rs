@@ -18,7 +18,7 @@ use self::launch::{Launcher, Reason};
 use self::progress::Progress;
 use self::rules::{RULES, Rule, Sign};
 use self::subject::{Os, Subject, Surroundings};
-use crate::{Cause, Certainty, Finding, Report, Role};
+use crate::{Cause, Certainty, Finding, Report};
 
 /// How much of one piece is searched again with the next. It is longer than any message, so one
 /// that spans two pieces is found.
@@ -195,11 +195,10 @@ fn shorten(message: &str) -> String {
 /// its causes, unless the two are about different commands.
 fn rank(groups: Vec<Vec<Finding>>) -> Report {
     let command = |finding: &Finding| {
-        let is_own = matches!(
-            finding.program,
-            Some(Role::Provisioner | Role::ExternalProgram)
-        );
-        finding.file.clone().filter(|_| is_own)
+        finding
+            .file
+            .clone()
+            .filter(|_| finding.is_about_users_program())
     };
     let proved: Vec<(Cause, Option<String>)> = groups
         .iter()

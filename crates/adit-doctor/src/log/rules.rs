@@ -8,7 +8,8 @@ use crate::Cause::{
     LibraryMissing, LoaderMissing, LoaderStub, LockMismatch, NestedPluginAbsent, NoexecMount,
     OutOfMemory, PackageMissing, PlatformUnavailable, PluginCrash, ProtocolMismatch, ResourceLimit,
     Rosetta, SocketPathTooLong, SsmAgentOffline, SsmPluginMissing, StartFailed, StdoutNoise,
-    SymbolMissing, TextFileBusy, TmpdirUnusable, TruncatedBinary, WaitingForInput, WrongPlatform,
+    SymbolMissing, TextFileBusy, TmpdirUnusable, TruncatedBinary, WaitingForInput,
+    WorkingDirUnusable, WrongPlatform,
 };
 
 /// A message to look for, and what it means.
@@ -110,9 +111,23 @@ pub(super) const RULES: &[Rule] = &[
         LoaderStub,
     ),
     proves(
-        r"(\^M|\r|\\r)['\x22’]?: (bad interpreter|No such file or directory|command not found|not found)",
+        r"(\^M|\r|\\r)['\x22’]?: (bad interpreter|No such file or directory|command not found|not found|invalid option)",
         CrlfShebang,
     ),
+    // A shell that was handed the script takes the carriage return for a part of `set -e` or `do`.
+    proves(
+        r"illegal option -(\^M|\r|\n)|unexpected token `\$'[!-~]*\\r'",
+        CrlfShebang,
+    ),
+    Rule {
+        confirm: |_, around| {
+            around.contains("Error running command") || around.contains("External Program")
+        },
+        ..proves(
+            r"chdir [^\n]+(\n[^:\n]+)?: (no such file or directory|not a directory|permission denied|The system cannot find the)",
+            WorkingDirUnusable,
+        )
+    },
     // A terminal, or Terraform's prefix, breaks the line at the carriage return.
     proves(
         r"(env: ['‘]?[a-z0-9.]+|/bin/[a-z]+)\n([^\n]{0,200}-exec\): )?['’]?: (No such file or directory|bad interpreter)",

@@ -79,6 +79,12 @@ impl Subject {
         path.is_some_and(|path| path.contains(['/', '\\']))
     }
 
+    /// Returns whether a command and its arguments were given as one item of a list.
+    pub fn has_arguments(&self) -> bool {
+        let name = self.name();
+        self.is_users_own() && (name.contains(" -") || name.starts_with("env "))
+    }
+
     pub fn is_script(&self) -> bool {
         let name = self.name().to_ascii_lowercase();
         SCRIPT_ENDINGS.iter().any(|ending| name.ends_with(ending))

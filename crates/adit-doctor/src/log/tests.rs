@@ -233,6 +233,9 @@ package-missing | adit install | versions for provider terraform.local/adit/adit
 package-missing | -upgrade | for provider a.test/b/c: the previously-selected version 0.1.1 is no longer available
 truncated-binary | zip | Error while installing a.test/b/c v1.0.0: archive has incorrect checksum zh:12 (expected zh:34)
 command-missing crlf-shebang loader-missing | Install jq | a.a (local-exec): /bin/sh: 1: jq: not found¶a.b (local-exec): /bin/sh: 1: ./s.sh: not found¶exit status 127
+command-missing | separate item | Error running command 'x': fork/exec /bin/bash -c: no such file or directory
+command-missing | separate item | Error running command 'x': exec: "bash -c": executable file not found in $PATH
+working-dir-unusable | working_dir | Error running command 'x': chdir C:\a b: The system cannot find the file specified.
 start-failed | TF_LOG=debug | failed to instantiate provider "x" to obtain schema: the moon is full
 start-failed | input/output error | failed to instantiate provider "x": fork/exec /x/terraform-provider-x: input/output error
 start-failed | shorter directory | fork/exec C:\terraform-provider-x.exe: The directory name is invalid.
@@ -271,6 +274,8 @@ fn an_error_that_is_not_about_a_start_gets_no_finding() {
         "Error: failed to refresh: bucket: not found",
         "Error: yaml: line 3: mapping: not found",
         "Error: read tcp 10.0.0.1:443: resource temporarily unavailable",
+        "Error handling -chdir option: chdir live: no such file or directory",
+        "Error running command 'ls -y': exit status 1. Output: ls: illegal option -- y",
         "Error: open terraform.tfvars: permission denied",
         "Error: the API returned status 1270 and code 127001",
         "a.b: Still creating... [9m50s elapsed]",

@@ -84,9 +84,10 @@ impl Args {
             .root
             .as_deref()
             .map_or_else(|| Ok(System::host()), System::at)?;
-        let mut report =
-            adit_doctor::examine(self.path.as_deref().unwrap_or(Path::new(".")), &system)?;
-        if let Some(log) = log {
+        let path = self.path.as_deref().unwrap_or(Path::new("."));
+        let mut report = adit_doctor::examine(path, &system)?;
+        if let Some(mut log) = log {
+            adit_doctor::confirm(&mut log, path, &system);
             report.settle(log, &system);
         }
         Ok(report)

@@ -2,7 +2,7 @@
 
 use super::{Shop, causes, local_exec};
 use crate::support::output::Output;
-use crate::support::terraform::Core;
+use crate::support::terraform::{Core, Workspace};
 use crate::support::tools;
 
 /// Makes one program for each way in which a start can fail.
@@ -140,4 +140,60 @@ fn a_provisioners_failure_is_told_from_its_commands_own() {
     let log = apply();
     assert!(log.contains("absent"), "{log}");
     diagnose(&shop, &log).succeeds();
+}
+
+#[test]
+fn a_provisioners_own_file_settles_the_guesses_and_is_never_changed() {
+    let shop = Shop::new();
+    shop.build(BROKEN_PROGRAMS);
+    for (program, cause) in [
+        ("./no-bit", "exec-bit-missing"),
+        ("./no-loader", "loader-missing"),
+        ("./crlf.sh", "crlf-shebang"),
+        ("./no-interpreter.sh", "loader-missing"),
+    ] {
+        let launch = || shop.sh(&format!("dash -c {program}")).run().fails();
+        let log = format!(
+            "Error running command '{program}': exit status {}. Output: {}",
+            launch().code().unwrap(),
+            launch().stderr_text()
+        );
+        let doctor = shop
+            .home
+            .adit(["doctor", ".", "--log", "-", "--json", "--fix"]);
+        let output = doctor.stdin(&*log).run();
+        assert_eq!(causes(&output), [cause], "{log}");
+        assert_eq!(output.json()["findings"][0]["certainty"], "proved");
+        launch();
+    }
+}
+
+#[test]
+fn a_script_that_is_handed_to_a_shell_and_a_missing_working_dir_are_explained() {
+    let shop = Shop::new();
+    let bash = "command = \"bash run.sh\"";
+    let dash = "command = \"dash run.sh\"";
+    for (arguments, script, cause) in [
+        (bash, "set -eo pipefail\r\n", "crlf-shebang"),
+        (bash, "set -e\r\n", "crlf-shebang"),
+        (bash, "for a in b; do\r\ntrue\r\ndone\r\n", "crlf-shebang"),
+        (dash, "set -e\r\n", "crlf-shebang"),
+        (
+            "command = \"true\"\nworking_dir = \"build\"",
+            "",
+            "working-dir-unusable",
+        ),
+        (
+            "command = \"true\"\ninterpreter = [\"/bin/sh -c\"]",
+            "",
+            "command-missing",
+        ),
+    ] {
+        let provisioner = format!("provisioner \"local-exec\" {{\n{arguments}\n}}");
+        let module = format!("resource \"terraform_data\" \"it\" {{\n{provisioner}\n}}");
+        let workspace = Workspace::new(&shop.home, Core::Terraform, &module);
+        workspace.write("run.sh", script);
+        let log = workspace.apply().fails().stderr_text();
+        assert_eq!(causes(&diagnose(&shop, &log)), [cause], "{log}");
+    }
 }
