@@ -1,6 +1,6 @@
 //! AWS's errors, turned into a cause and a next step.
 
-use adit_core::{Error, ErrorKind, chain, text};
+use adit_core::{Cause, Error, ErrorKind, chain, text};
 use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
@@ -133,8 +133,13 @@ fn is_authentication_failure<E>(failure: &SdkError<E, HttpResponse>) -> bool {
             .starts_with(AUTHENTICATION_FAILED.as_bytes())
 }
 
+/// Returns whether the failure lies between this computer and AWS, and so is not about the credentials.
+pub fn is_about_network(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable || error.cause() == Some(Cause::NetworkSettings)
+}
+
 /// Finds an error of this crate's credentials or network inside the SDK's. Both precede sending.
-fn own_cause<'a>(failure: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
+pub(crate) fn own_cause<'a>(failure: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
     std::iter::successors(Some(failure), |error| error.source())
         .find_map(|error| error.downcast_ref())
 }

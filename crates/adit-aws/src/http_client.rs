@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use adit_core::Error;
+use adit_core::{Cause, Error};
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpClient, SharedHttpConnector, http_client_fn,
 };
@@ -19,6 +19,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
 use crate::call_log::CallLog;
+use crate::explain::own_cause;
 use crate::{Network, Stream};
 
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -81,7 +82,11 @@ impl Sender {
         let response = tokio::time::timeout(timeout, self.client.request(request))
             .await
             .map_err(|error| ConnectorError::timeout(error.into()))?
-            .map_err(|error| ConnectorError::io(error.into()))?;
+            .map_err(|error| match own_cause(&error).and_then(Error::cause) {
+                // The SDK retries an error of I/O, and no other.
+                Some(Cause::NetworkSettings) => ConnectorError::other(error.into(), None),
+                _ => ConnectorError::io(error.into()),
+            })?;
         HttpResponse::try_from(response.map(SdkBody::from_body_1_x))
             .map_err(|error| ConnectorError::other(error.into(), None))
     }

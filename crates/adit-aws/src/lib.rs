@@ -38,7 +38,7 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 pub use aws_types::SdkConfig;
 
 use crate::credentials::CachedCredentials;
-pub use crate::explain::{explain, is_expired, is_throttling, never_sent};
+pub use crate::explain::{explain, is_about_network, is_expired, is_throttling, never_sent};
 pub use crate::handover::Handover;
 use crate::http_client::Pooling;
 pub use crate::network::{Network, Stream};
@@ -49,8 +49,9 @@ use crate::resolver::Resolver;
 
 /// The time that one attempt of a call from [`Aws::config`] may take.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
-/// The time that such a call may take with all its retries.
-const CALL_TIMEOUT: Duration = Duration::from_mins(1);
+/// The time that such a call may take with all its retries. It outlasts six attempts to connect,
+/// because their error names the host and the proxy, and this limit's does not.
+const CALL_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// A region, credentials that renew themselves, and the way to reach AWS. Clones share them.
 #[derive(Clone, Debug)]

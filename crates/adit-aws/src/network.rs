@@ -1,14 +1,15 @@
 //! The one way out to AWS, shared by API calls and the websocket so that the two cannot differ.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use adit_core::{Error, ErrorKind, Result, chain, duration};
+use adit_core::{Cause, Error, ErrorKind, Result, chain, duration};
 use aws_smithy_runtime_api::box_error::BoxError;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::Authority;
-use http::{Request, Uri};
+use http::{Request, StatusCode, Uri};
 use hyper::client::conn::http1;
 use hyper::upgrade;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -25,6 +26,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time between TCP keepalive probes. A NAT gateway drops a connection that is idle for 350 s, as
 /// a long Lambda call's is.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// The statuses with which a proxy asks for a login. tinyproxy answers a wrong one with 401.
+const LOGIN_STATUSES: [StatusCode; 2] = [
+    StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+    StatusCode::UNAUTHORIZED,
+];
 
 /// A connection, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -91,9 +97,15 @@ impl Network {
         };
 
         let connecting = async {
-            let stream = dial(destination, proxy.as_ref())
-                .await
-                .map_err(|error| unreachable(chain(&*error)))?;
+            let stream = dial(destination, proxy.as_ref()).await.map_err(|error| {
+                match error.downcast_ref() {
+                    Some(refusal @ Refusal(status)) if LOGIN_STATUSES.contains(status) => {
+                        let has_login = proxy.as_ref().is_some_and(|proxy| proxy.login.is_some());
+                        refused_login(&route, refusal, has_login)
+                    }
+                    _ => unreachable(chain(&*error)),
+                }
+            })?;
             if !secure {
                 return Ok(stream);
             }
@@ -105,6 +117,7 @@ impl Network {
                     format!("the certificate of {route} is not trusted"),
                     &error,
                 )
+                .with_cause(Cause::NetworkSettings)
                 .hint("If your network inspects TLS, set AWS_CA_BUNDLE to its CA's PEM file.")),
                 Err(error) => Err(unreachable(chain(&error))),
             }
@@ -150,14 +163,43 @@ async fn dial(destination: Uri, proxy: Option<&Proxy>) -> Result<Box<dyn Stream>
     }
     let (mut sender, connection) = http1::Builder::new()
         .title_case_headers(true)
+        .ignore_invalid_headers_in_responses(true)
         .handshake(stream)
         .await?;
     tokio::spawn(connection.with_upgrades());
-    let response = sender.send_request(request.body(String::new())?).await?;
-    if !response.status().is_success() {
-        return Err(format!("the proxy answered {}", response.status()).into());
+    let response = match sender.send_request(request.body(String::new())?).await {
+        Err(error) if error.is_parse() => return Err("the proxy's answer is not HTTP".into()),
+        outcome => outcome?,
+    };
+    if response.status() != StatusCode::OK {
+        return Err(Refusal(response.status()).into());
     }
     Ok(Box::new(TokioIo::new(upgrade::on(response).await?)))
+}
+
+/// A proxy's answer to a CONNECT that it did not carry out.
+#[derive(Debug)]
+struct Refusal(StatusCode);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the proxy answered {}", self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Returns an error that nothing retries, because a wrong password that is repeated can lock an account.
+fn refused_login(route: &str, refusal: &Refusal, has_login: bool) -> Error {
+    let hint = if has_login {
+        "Check the user name and password in the proxy's URL."
+    } else {
+        "Add your login to the proxy's URL, as in http://USER:PASSWORD@HOST:PORT."
+    };
+    Error::failed(format!("cannot connect to {route}: {refusal}"))
+        .with_cause(Cause::NetworkSettings)
+        .hint(hint)
+        .hint("adit supports only Basic authentication. For NTLM or Kerberos, use a local relay such as px.")
 }
 
 fn is_about_certificate(error: &std::io::Error) -> bool {

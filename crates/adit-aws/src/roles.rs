@@ -9,7 +9,7 @@ use aws_sdk_sts::types::{self, PolicyDescriptorType, Tag};
 use aws_types::SdkConfig;
 
 use crate::files::{self, path_from_env};
-use crate::{AssumeRole, MfaPrompt, WebIdentity, explain};
+use crate::{AssumeRole, MfaPrompt, WebIdentity, explain, is_about_network};
 
 /// Assumes `role` with `credentials`, after asking for an MFA code if the role needs one.
 pub(crate) async fn assume(
@@ -117,7 +117,7 @@ fn issued_credentials(
         .map_err(|error| {
             let error = error.context(format!("cannot assume role {role_arn}"));
             match error.kind() {
-                ErrorKind::Unreachable => error,
+                _ if is_about_network(&error) => error,
                 ErrorKind::Denied => error
                     .with_kind(ErrorKind::Credentials)
                     .hint("The role's trust policy must allow the caller too."),

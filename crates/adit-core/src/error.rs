@@ -201,6 +201,8 @@ pub enum Effect {
 pub enum Cause {
     /// No AWS region is set, or the one that is set is not valid.
     Region,
+    /// A proxy refused the login, or a certificate is not trusted, so AWS was not reached.
+    NetworkSettings,
     /// The machine is booting, stopped or unknown, so no session could be started.
     NotConnected,
     /// A session was started, and the machine never answered in it.

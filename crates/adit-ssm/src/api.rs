@@ -79,7 +79,7 @@ pub(crate) trait Api: Send + Sync {
 pub(crate) enum Refusal {
     NotConnected,
     Throttled(Error),
-    /// The service failed, and another try may succeed.
+    /// The service failed or was not reached, and another try may succeed.
     Transient(Error),
     Permanent(Error),
 }

@@ -21,7 +21,7 @@ use crate::{Settings, lookup, port};
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 const THROTTLING_TIMEOUT: Duration = Duration::from_mins(2);
-/// How often StartSession is sent again after the service has failed.
+/// How often StartSession is sent again after the service has failed or was not reached.
 const MAX_RETRIES: u32 = 2;
 
 /// Starts sessions at the pace that AWS allows, and sees that each is ended. Clones share them.
@@ -110,7 +110,10 @@ impl Sessions {
                     context.progress("waiting for AWS, which is throttling new sessions");
                     sleep(backoff.next_delay()).await;
                 }
-                Err(Refusal::Transient(_)) if failures < MAX_RETRIES => failures += 1,
+                Err(Refusal::Transient(_)) if failures < MAX_RETRIES => {
+                    failures += 1;
+                    sleep(backoff.next_delay()).await;
+                }
                 Err(
                     Refusal::Throttled(error)
                     | Refusal::Transient(error)

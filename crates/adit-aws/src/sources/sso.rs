@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::date;
 use crate::profiles::{Profile, Profiles, SectionKind};
-use crate::{explain, files};
+use crate::{explain, files, is_about_network};
 
 /// A token with less than this left is handed to the SDK, which refreshes it from then on.
 const REFRESH_MARGIN: Duration = Duration::from_mins(5);
@@ -80,7 +80,7 @@ impl Sso {
                 }
                 let error = error.context(format!("cannot use profile {:?}", self.profile));
                 match error.kind() {
-                    ErrorKind::Unreachable => error,
+                    _ if is_about_network(&error) => error,
                     _ => error.with_kind(ErrorKind::Credentials).hint(format!(
                         "Check that you have the role {} in account {}.",
                         self.role_name, self.account_id

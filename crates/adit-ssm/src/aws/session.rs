@@ -178,8 +178,8 @@ where
     match (failure.code(), cause.kind()) {
         (_, ErrorKind::Credentials) if adit_aws::is_expired(failure) => Refusal::Permanent(cause),
         _ if is_throttling(failure) => Refusal::Throttled(error),
-        (Some(_), ErrorKind::Unreachable) => Refusal::Transient(error),
         (None, _) if !never_sent(failure) => unanswered(request, cause),
+        (_, ErrorKind::Unreachable) => Refusal::Transient(error),
         _ => Refusal::Permanent(error),
     }
 }

@@ -54,9 +54,9 @@ pub async fn diagnose(
 }
 
 fn no_access(error: Error) -> Obstacle {
-    let cause = match error.kind() {
-        _ if error.cause() == Some(Cause::Region) => "aws-region",
-        ErrorKind::Unreachable => "aws-network",
+    let cause = match error.cause() {
+        Some(Cause::Region) => "aws-region",
+        _ if adit_aws::is_about_network(&error) => "aws-network",
         _ => "aws-credentials",
     };
     Obstacle { cause, error }

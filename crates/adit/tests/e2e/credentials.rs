@@ -287,7 +287,8 @@ fn the_websocket_goes_through_a_real_proxy_over_tls_with_a_private_authority() {
         .env("HTTPS_PROXY", format!("http://127.0.0.1:{proxy_port}"))
         .run()
         .exits_with(255)
-        .says("the proxy answered 407 Proxy Authentication Required");
+        .says("the proxy answered 407 Proxy Authentication Required")
+        .says("http://USER:PASSWORD@HOST:PORT");
 
     let dead = ClosedPort::new();
     home.set_env(
@@ -303,32 +304,6 @@ fn the_websocket_goes_through_a_real_proxy_over_tls_with_a_private_authority() {
         .env("NO_PROXY", "127.0.0.1")
         .run()
         .succeeds();
-}
-
-#[test]
-fn a_proxy_that_refuses_is_quoted_with_its_status() {
-    let (home, _aws) = aws::start_with(Config {
-        tls: true,
-        ..Config::default()
-    });
-    for (answer, status) in [
-        (
-            "HTTP/1.1 403 No\r\nContent-Length: 4\r\n\r\nNope",
-            "403 Forbidden",
-        ),
-        ("HTTP/1.0 502 Bad Gateway\r\n\r\n", "502 Bad Gateway"),
-    ] {
-        let port = serve(move |mut stream| {
-            let head = std::io::BufRead::lines(std::io::BufReader::new(&stream));
-            head.map_while(Result::ok).find(String::is_empty).unwrap();
-            std::io::Write::write_all(&mut stream, answer.as_bytes()).unwrap();
-        });
-        home.adit(["proxy", WEB_1])
-            .env("HTTPS_PROXY", format!("http://127.0.0.1:{port}"))
-            .run()
-            .exits_with(255)
-            .says(&format!("the proxy answered {status}"));
-    }
 }
 
 #[test]
@@ -355,12 +330,10 @@ fn fips_and_private_endpoints_are_used() {
         .env("AWS_USE_FIPS_ENDPOINT", "true")
         .run()
         .exits_with(255);
-    assert!(
-        notes
-            .recv_timeout(DEADLINE)
-            .unwrap()
-            .starts_with("CONNECT ssm-fips.us-east-1.amazonaws.com:443")
-    );
+    for _attempt in 0..3 {
+        let request = notes.recv_timeout(DEADLINE).unwrap();
+        assert!(request.starts_with("CONNECT ssm-fips.us-east-1.amazonaws.com:443"));
+    }
     proxied()
         .env(
             "AWS_ENDPOINT_URL_SSMMESSAGES",

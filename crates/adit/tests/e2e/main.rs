@@ -43,3 +43,4 @@ mod streams;
 mod support;
 mod tunnel;
 mod user_password;
+mod web_proxies;
